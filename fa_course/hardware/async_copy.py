@@ -1,0 +1,46 @@
+"""Copies from global to shared memory that run while the thread computes.
+
+NVVM offers no intrinsic for them below sm_100, so this is the project's only C: three one-line functions over the
+toolkit's own header, inlined by link-time optimisation. They become LDGSTS from sm_80 on, and plain copies before that.
+"""
+
+from typing import Any
+
+from numba import cuda
+
+from .llvm import HAVE_NUMBA_CUDA, types
+from .memory import address
+
+SHIM = """
+#include <cuda_pipeline_primitives.h>
+extern "C" __device__ int fa_copy(int*, void* to, void* from) { __pipeline_memcpy_async(to, from, 16); return 0; }
+extern "C" __device__ int fa_commit(int*) { __pipeline_commit(); return 0; }
+extern "C" __device__ int fa_wait(int*, int pending) { __pipeline_wait_prior(pending); return 0; }
+"""
+
+if HAVE_NUMBA_CUDA:
+    _source = cuda.CUSource(SHIM)
+    _copy = cuda.declare_device("fa_copy", types.int32(types.voidptr, types.voidptr), link=_source)
+    _commit = cuda.declare_device("fa_commit", types.int32(), link=_source)
+    _wait = cuda.declare_device("fa_wait", types.int32(types.int32), link=_source)
+
+
+@cuda.jit(device=True, forceinline=True)
+def copy_async(to: Any, to_index: Any, source: Any, source_index: Any) -> None:
+    """Start copying 16 bytes from global `source[source_index]` to shared `to[to_index]`; both 16-byte aligned."""
+    _copy(address(to, to_index), address(source, source_index))
+
+
+@cuda.jit(device=True, forceinline=True)
+def commit_copies() -> None:
+    """Close a group: the copies that this thread has started since its last commit."""
+    _commit()
+
+
+@cuda.jit(device=True, forceinline=True)
+def wait_copies(pending: int) -> None:
+    """Wait until at most the newest `pending` of this thread's groups are in flight.
+
+    It waits for this thread's copies alone: other threads may read them only after a barrier.
+    """
+    _wait(types.int32(pending))
