@@ -1,1 +1,7 @@
 """A course on GPU kernel optimisation."""
+
+from .sample import sample
+
+__all__ = [
+    "sample",
+]

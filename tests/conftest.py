@@ -36,7 +36,8 @@ def pytest_generate_tests(metafunc):
 def pytest_runtest_protocol(item):
     """Choose the backend around the whole test, so that its module's fixtures see the choice too."""
     with pytest.MonkeyPatch.context() as patch:
-        if not item.get_closest_marker("gpu") and "any_backend" not in getattr(item, "fixturenames", ()):
+        is_test = isinstance(item, pytest.Function)  # and not a notebook's cell
+        if is_test and not item.get_closest_marker("gpu") and "any_backend" not in item.fixturenames:
             patch.setenv("FA_COURSE_BACKEND", "emulator")
         return (yield)
 
