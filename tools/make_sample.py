@@ -14,7 +14,7 @@ from fa_course.paths import data_dir, write_atomically
 
 MODEL = "distilbert/distilgpt2"
 LAYER = 2
-# Four heads with different habits. They look at: the last few tokens, the token itself, the first token, the one before.
+# Four heads that look at: the last few tokens, the token itself, the first token, and the token before.
 HEADS = [3, 7, 10, 11]
 TEXT = (
     "The baker opens her shop before dawn. She carries flour up from the cellar, one sack at a time, and the stairs "

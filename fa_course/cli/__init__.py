@@ -10,6 +10,8 @@ import sys
 
 import typer
 
+from . import lab
+
 EXPECTED_ERRORS = (ValueError, TypeError, OSError, RuntimeError, ImportError, MemoryError)
 
 app = typer.Typer(name="fa-course", no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -21,6 +23,7 @@ def course() -> None:
 
 
 # The commands, in the order that --help lists them: app.command()(module.function)
+app.command()(lab.lab)
 
 
 def main() -> None:

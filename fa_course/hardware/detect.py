@@ -1,20 +1,27 @@
 """Which hardware kernels run on: a GPU if there is one, else the emulator."""
 
 import os
+import warnings
 from functools import cache
 
+from . import problems
 from .device import EMULATED, Device
+from .driver import ask_driver, card_is_plugged_in
 from .problems import GpuUnusable
+from .toolkit import find_toolkit
 
 
 def backend() -> str:
-    """Where kernels run: "gpu" or "emulator". The environment variable FA_COURSE_BACKEND forces one."""
+    """Where kernels run: "gpu" or "emulator". The environment variable FA_COURSE_BACKEND forces one.
+
+    A GPU that is present but cannot be used raises `GpuUnusable`: the emulator never stands in for it unannounced.
+    """
     forced = os.environ.get("FA_COURSE_BACKEND", "")
     if forced not in ("", "gpu", "emulator"):
         raise ValueError(f"FA_COURSE_BACKEND is {forced!r}: set it to 'gpu' or 'emulator', or leave it unset")
     if forced == "emulator":
         return forced
-    if _gpu_count():
+    if _have_gpu():
         return "gpu"
     if forced:
         raise GpuUnusable("FA_COURSE_BACKEND is 'gpu', but no NVIDIA GPU was found. Unset it to use the emulator.")
@@ -27,14 +34,17 @@ def default_device() -> Device:
 
 
 @cache
-def _gpu_count() -> int:
-    try:
-        from cuda.bindings import driver
-
-        (status,) = driver.cuInit(0)
-    except (ImportError, RuntimeError):
-        return 0
-    return 0 if status else driver.cuDeviceGetCount()[1]
+def _have_gpu() -> bool:
+    driver = ask_driver()
+    if driver is None:
+        # A shared server often hides its cards from a process on purpose, so this one is not an error.
+        if "CUDA_VISIBLE_DEVICES" not in os.environ and card_is_plugged_in():
+            warnings.warn(problems.NO_DRIVER, stacklevel=3)
+        return False
+    found = problems.gpu_problems(driver, find_toolkit())
+    if found:
+        raise GpuUnusable("\n\n".join([*found, problems.USE_EMULATOR]))
+    return True
 
 
 @cache

@@ -1,0 +1,82 @@
+"""What start.py decides. CI runs it for real."""
+
+import importlib.util
+import shutil
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def start(tmp_path, monkeypatch):
+    """start.py in an empty checkout, on Linux with no GPU. It lists its commands in `calls` and runs none."""
+    for name in ("start.py", "pyproject.toml"):
+        shutil.copy(ROOT / name, tmp_path)
+    spec = importlib.util.spec_from_file_location("start", tmp_path / "start.py")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.calls, module.pip_status = [], 0
+
+    def call(command, **_):
+        module.calls.append(" ".join(map(str, command[2:])))
+        module.PYTHON.parent.mkdir(parents=True, exist_ok=True)
+        module.PYTHON.touch()
+        return module.pip_status if "pip" in command else 0
+
+    monkeypatch.setattr(module.subprocess, "call", call)
+    monkeypatch.setattr(module.platform, "system", lambda: "Linux")
+    monkeypatch.setattr(module.platform, "machine", lambda: "x86_64")
+    module.has_pip, module.extra_for_gpu = module.PYTHON.exists, lambda: None
+    return module
+
+
+def test_without_a_gpu_only_the_tests_download_the_compiler(start):
+    start.install(testing=False)
+    assert start.calls[-1].endswith("-e .")
+    start.install(testing=True)
+    assert ".[cu13,test,torch]" in start.calls[-1]
+
+
+def test_a_mac_gets_no_compiler(start, monkeypatch):
+    monkeypatch.setattr(start.platform, "system", lambda: "Darwin")
+    start.install(testing=True)
+    assert ".[test,torch]" in start.calls[-1]
+
+
+def test_the_second_time_installs_nothing_unless_the_requirements_changed(start):
+    start.install(testing=True)
+    start.calls.clear()
+    start.install(testing=True)
+    start.install(testing=False)
+    assert start.calls == []
+    (start.ROOT / "pyproject.toml").write_bytes(b"changed")
+    start.install(testing=False)
+    assert len(start.calls) == 1 and "pip install" in start.calls[0]
+
+
+def test_a_failed_install_is_tried_again(start):
+    start.pip_status = 1
+    with pytest.raises(SystemExit, match="The install failed"):
+        start.install(testing=False)
+    start.pip_status = 0
+    start.install(testing=False)
+    assert sum("pip install" in call for call in start.calls) == 2
+
+
+def test_another_toolkit_gets_a_clean_environment(start):
+    start.extra_for_gpu = lambda: "cu13"
+    start.install(testing=False)
+    assert not any("--clear" in call for call in start.calls)
+    start.extra_for_gpu = lambda: "cu12"
+    start.install(testing=False)
+    assert "--clear" in start.calls[-2] and start.calls[-1].endswith(".[cu12]")
+
+
+def test_arguments_go_to_the_command_line(start):
+    lab = ["-m", "fa_course", "lab", "--dir", str(start.ROOT / "lessons")]
+    assert start.course_command([]) == lab
+    assert start.course_command(["--copy-only"]) == [*lab, "--copy-only"]
+    assert start.course_command(["check", "matmul"]) == ["-m", "fa_course", "check", "matmul"]
+    assert start.course_command(["--help"]) == ["-m", "fa_course", "--help"]
