@@ -1,0 +1,72 @@
+"""What attention is timed on, and against."""
+
+from functools import partial
+from typing import Any
+
+from .base import AUTO, Benchmark, Case, Peer
+
+
+def _sdpa(
+    backend: str, q: Any, k: Any, v: Any, causal: bool = False, query_offset: int = 0, scale: float | None = None
+) -> Any:
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+    from torch.nn.functional import scaled_dot_product_attention
+
+    if query_offset:
+        raise NotImplementedError("SDPA's fused kernels take no query offset")
+    with sdpa_kernel(getattr(SDPBackend, backend)):
+        grouped = q.shape[1] != k.shape[1]
+        return scaled_dot_product_attention(q, k, v, is_causal=causal, scale=scale, enable_gqa=grouped)
+
+
+def _eager(q: Any, k: Any, v: Any, causal: bool = False, query_offset: int = 0, scale: float | None = None) -> Any:
+    import torch
+
+    if q.shape[1] != k.shape[1]:
+        k, v = (array.repeat_interleave(q.shape[1] // k.shape[1], dim=1) for array in (k, v))
+    scores = q @ k.transpose(-1, -2) * (q.shape[-1] ** -0.5 if scale is None else scale)
+    if causal:
+        hidden = torch.ones(scores.shape[-2:], dtype=torch.bool, device=q.device).triu(query_offset + 1)
+        scores = scores.masked_fill(hidden, -torch.inf)
+    return torch.softmax(scores, dim=-1) @ v
+
+
+PEERS = (
+    Peer("sdpa_flash", "PyTorch SDPA, flash", partial(_sdpa, "FLASH_ATTENTION"), ("fp16",)),
+    Peer("sdpa_cudnn", "PyTorch SDPA, cuDNN", partial(_sdpa, "CUDNN_ATTENTION"), ("fp16",)),
+    Peer("sdpa", "PyTorch SDPA, memory-efficient", partial(_sdpa, "EFFICIENT_ATTENTION")),
+    Peer("eager", "PyTorch eager", _eager),
+)
+
+FP32_LADDER = (
+    "naive", "coalesced", "online_softmax", "shared_tiles", "register_tiles", "shared_reuse", "vectorized", "padded",
+    "double_buffered",
+)  # fmt: skip
+FP16_LADDER = ("half_precision", "tensor_cores", "register_softmax", "async_pipeline", "masked", "tuned")
+FLASH = ("sdpa_flash", "sdpa_cudnn")
+CAUSAL = {"causal": True}
+MAIN = Case((16, 8, 1024, 64))
+PAPER_GRID = [(16384 // n, 2048 // d, n, d) for d in (64, 128) for n in (1024, 2048, 4096, 8192, 16384)]
+
+BENCHMARKS = (
+    Benchmark("ladder", [MAIN], (*FP32_LADDER, "flash_v1", "masked_fp32", *FP16_LADDER), (*FLASH, "sdpa", "eager")),
+    Benchmark(
+        "length", [Case((4, 8, n, 64)) for n in (128, 256, 512, 1024, 2048, 4096)], FP32_LADDER, ("sdpa", "eager")
+    ),
+    Benchmark(
+        "loop_order",
+        [Case((1, h, 1024, 64)) for h in (1, 4, 16, 64, 128, 256, 512, 1024)],
+        ("shared_tiles", "flash_v1"),
+        (),
+    ),
+    Benchmark("long", [Case((4, 32, 4096, 64)), Case((4, 16, 4096, 128))], FP16_LADDER[1:], FLASH),
+    Benchmark(
+        "causal",
+        [Case(MAIN.shape, CAUSAL), Case((4, 32, 4096, 64), CAUSAL)],
+        ("masked", "masked_fp32"),
+        (*FLASH, "sdpa"),
+    ),
+    Benchmark("grid", [Case(shape) for shape in PAPER_GRID], (AUTO,), FLASH, "fp16"),
+    Benchmark("grid_causal", [Case(shape, CAUSAL) for shape in PAPER_GRID], (AUTO,), FLASH, "fp16"),
+    Benchmark("ragged", [Case((4, 2048 // d, n, d)) for d in (64, 128) for n in (4000, 4096)], (AUTO,), FLASH, "fp16"),
+)

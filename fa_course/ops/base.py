@@ -1,0 +1,139 @@
+"""What the rest of the course needs to know of an operation: its steps, its maths, its checks and its benchmarks.
+
+A new ladder subclasses `Operation` and is listed in `ops/__init__.py`. Nothing else needs new code.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fa_course.hardware import Array, Device
+from fa_course.kernels.step import DTYPES, Launch, Step
+
+from .accuracy import Tolerance
+
+Shape = tuple[int, ...]
+Index = tuple[int | slice, ...]
+AUTO = "auto"  # in a benchmark, whichever step the public function picks when it is given none
+
+
+@dataclass(frozen=True)
+class Case:
+    """A problem: its shape, in the operation's own terms, and the public function's options."""
+
+    shape: Shape
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Peer:
+    """A PyTorch rival. `run(*tensors, **options)` computes the operation; it imports torch itself."""
+
+    name: str
+    label: str
+    run: Callable[..., Any]
+    precisions: tuple[str, ...] = ("fp32", "fp16")
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """A named set of measurements that ships in data/: each of these steps and peers, on each of these cases.
+
+    `steps` may hold `AUTO`. With no `precision`, each step runs in its own and the peers in each that occurs.
+    """
+
+    name: str
+    cases: Sequence[Case]
+    steps: Sequence[str]
+    peers: Sequence[str]
+    precision: str | None = None
+
+
+class SpotCheck(NamedTuple):
+    """A small part of a big problem: `reference(*(x[i] for x, i in zip(inputs, self.inputs)), **options)` is
+    `out[self.output]`."""
+
+    inputs: tuple[Index, ...]
+    output: Index
+    options: Mapping[str, Any]
+
+
+class Operation(ABC):
+    """One of the course's public functions."""
+
+    name: str
+    steps: Mapping[str, Step]
+    input_names: tuple[str, ...]
+    shape_names: tuple[str, ...]  # what the numbers of a `Case.shape` mean
+    unit: str  # "TFLOP/s" if arithmetic limits it, "GB/s" if memory does
+    check_cases: Sequence[Case]  # small and ragged; each step runs those that it takes
+    peers: Sequence[Peer]  # the first that has a precision is the main one for it
+    benchmarks: Sequence[Benchmark]  # the first case of the first is the default shape
+
+    @abstractmethod
+    def validate(self, *shapes: Shape, **options: Any) -> tuple[Shape, dict[str, Any]]:
+        """Check a call, and return the result's shape and the options for a step's `plan`."""
+
+    @abstractmethod
+    def choose(self, precision: str, shapes: Sequence[Shape], options: Mapping[str, Any], device: Device) -> str:
+        """The fastest step that takes a call."""
+
+    @abstractmethod
+    def reference(self, *inputs: Any, **options: Any) -> np.ndarray:
+        """The result in float64, by NumPy."""
+
+    @abstractmethod
+    def tolerance(self, precision: str, case: Case) -> Tolerance:
+        """The error allowed on unit normal inputs."""
+
+    @abstractmethod
+    def input_shapes(self, shape: Shape) -> tuple[Shape, ...]:
+        """The shapes of the inputs for a `Case.shape`. A shape that makes no sense is a ValueError."""
+
+    @abstractmethod
+    def flops(self, case: Case) -> float:
+        """The arithmetic that the problem needs, whatever a step really does."""
+
+    @abstractmethod
+    def spot_checks(self, case: Case) -> Iterator[SpotCheck]:
+        """A few parts of a problem too big for `reference`, its first and last element among them."""
+
+    def refusal(self, step: Step, shapes: Sequence[Shape], options: Mapping[str, Any]) -> str | None:
+        """What a step does not take of a call, as in "step 'naive' does not take ...", or None."""
+        return None
+
+    def launches(
+        self, step: Step, inputs: Sequence[Array], out: Array, device: Device, options: Mapping[str, Any]
+    ) -> list[Launch]:
+        """What a step launches for a validated call."""
+        return step.plan(*inputs, out, device=device, **options)
+
+    def step(self, name: str) -> Step:
+        """The step of that name."""
+        if not isinstance(name, str) or name not in self.steps:
+            raise ValueError(f"step is {name!r}, and {self.name} has no such step: use one of {', '.join(self.steps)}")
+        return self.steps[name]
+
+    def takes(self, step: Step, case: Case) -> bool:
+        """Whether a step can run a case."""
+        shapes = self.input_shapes(case.shape)
+        return self.refusal(step, shapes, self.validate(*shapes, **case.options)[1]) is None
+
+    def output_shape(self, case: Case) -> Shape:
+        return self.validate(*self.input_shapes(case.shape), **case.options)[0]
+
+    def bytes_moved(self, case: Case, precision: str) -> int:
+        """The least traffic that the problem needs: each input read once, and the output written once."""
+        shapes = (*self.input_shapes(case.shape), self.output_shape(case))
+        return sum(map(math.prod, shapes)) * DTYPES[precision].itemsize
+
+    def make_inputs(self, case: Case, precision: str = "fp32", seed: int = 0) -> tuple[np.ndarray, ...]:
+        """Unit normal inputs, rounded to a precision."""
+        rng = np.random.default_rng(seed)
+        return tuple(
+            rng.standard_normal(shape, np.float32).astype(DTYPES[precision]) for shape in self.input_shapes(case.shape)
+        )

@@ -1,0 +1,150 @@
+"""Arrays in and out: what each library's arrays look like, where they live and which stream they work on."""
+
+import sys
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from . import driver
+from .gpu_array import GpuArray, Shape
+
+
+def is_tensor(value: Any) -> bool:
+    """Whether this is a PyTorch tensor, without importing PyTorch."""
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def take(name: str, value: Any) -> np.ndarray | GpuArray:
+    """The argument `name` as a NumPy or GPU array of real numbers, with no copy of an array's data."""
+    array: np.ndarray | GpuArray
+    if isinstance(value, GpuArray):
+        array = value
+    elif is_tensor(value):
+        array = _take_tensor(name, value)
+    elif hasattr(value, "__cuda_array_interface__"):
+        array = _take_interface(value)
+    elif np.ma.is_masked(value):
+        raise TypeError(f"{name} is a masked array, whose mask would be ignored: pass {name}.filled(value)")
+    else:
+        try:
+            array = np.asarray(value)
+        except ValueError as error:
+            raise ValueError(f"{name} is not a rectangular array: give all its rows the same length") from error
+    if array.dtype.kind not in "fiub":
+        held = {"c": "complex numbers", "U": "text", "S": "text"}.get(array.dtype.kind, f"{array.dtype} values")
+        raise TypeError(f"{name} holds {held}: pass an array of real numbers")
+    return array
+
+
+def convert(name: str, array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Host data as a contiguous array of `dtype`. A finite value that would become infinite is an error."""
+    with np.errstate(over="ignore", under="ignore", invalid="ignore"):
+        converted = np.require(array, dtype, "CAE")
+    if not np.can_cast(array.dtype, dtype):
+        finite = array[np.isfinite(array)]
+        worst = max(finite.max(initial=0), finite.min(initial=0), key=lambda value: abs(float(value)))
+        limit = float(np.finfo(dtype).max)
+        if abs(float(worst)) > limit:
+            fix = "scale it down" + (", or use an fp32 step" if dtype == np.float16 else "")
+            raise ValueError(f"{name} holds {worst:g}, outside the range of {dtype} (-{limit:g} to {limit:g}): {fix}")
+    return converted
+
+
+def like_host(original: Any, result: np.ndarray) -> Any:
+    """A host result in the library of `original`."""
+    return sys.modules["torch"].from_numpy(result) if is_tensor(original) else result
+
+
+def like_gpu(original: Any, result: GpuArray) -> Any:
+    """A result made by `new_empty`, in the library of `original`."""
+    return result if isinstance(original, GpuArray) else result.owner
+
+
+def stream_of(value: Any) -> int:
+    """The stream on which work on a GPU array belongs: its library's current one, or else the array's own."""
+    if is_tensor(value):
+        return _torch_stream()(value.get_device())
+    if _is_cupy(value):
+        return sys.modules["cupy"].cuda.get_current_stream(value.device.id).ptr
+    return value.__cuda_array_interface__.get("stream") or 0
+
+
+def order_streams(first: int, then: int, ordinal: int) -> None:
+    """Make later work on the stream `then` wait for the work so far on `first`. The host does not wait."""
+    with driver.on_device(ordinal):
+        event = driver.call("cuEventCreate", driver.api().CUevent_flags.CU_EVENT_DISABLE_TIMING)
+        driver.call("cuEventRecord", event, first)
+        driver.call("cuStreamWaitEvent", then, event, 0)
+        driver.call("cuEventDestroy", event)
+
+
+@cache
+def _torch_stream() -> Callable[[int], int]:
+    torch = sys.modules["torch"]
+    quick = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+    return quick or (lambda ordinal: torch.cuda.current_stream(ordinal).cuda_stream)
+
+
+@cache
+def _numpy_dtype(torch_dtype: Any) -> np.dtype:
+    return np.dtype(str(torch_dtype).removeprefix("torch."))
+
+
+@cache
+def _torch_dtype(dtype: np.dtype) -> Any:
+    return getattr(sys.modules["torch"], dtype.name)
+
+
+def _take_tensor(name: str, tensor: Any) -> np.ndarray | GpuArray:
+    torch = sys.modules["torch"]
+    if tensor.requires_grad and torch.is_grad_enabled():
+        raise ValueError(
+            f"{name} needs gradients, and there is no backward pass yet: call under torch.no_grad(), or pass "
+            f"{name}.detach()"
+        )
+    if tensor.dtype is torch.bfloat16:
+        raise TypeError(f"{name} is bfloat16, which no kernel here takes: pass {name}.half() or {name}.float()")
+    if tensor.layout is not torch.strided or not (tensor.is_cuda or tensor.is_cpu):
+        raise TypeError(f"{name} is a {tensor.layout} tensor on {tensor.device}: pass a dense CPU or CUDA tensor")
+    if not tensor.is_cuda:
+        return tensor.numpy(force=True)
+    if tensor.is_neg():
+        tensor = tensor.resolve_neg()
+    dtype = _numpy_dtype(tensor.dtype)
+    strides = None if tensor.is_contiguous() else tuple(stride * dtype.itemsize for stride in tensor.stride())
+    allocate = partial(_allocate_tensor, tensor)
+    return GpuArray(tensor.data_ptr(), tuple(tensor.shape), dtype, strides, tensor, allocate, tensor.get_device())
+
+
+def _allocate_tensor(like: Any, shape: Shape, dtype: np.dtype) -> GpuArray:
+    tensor = like.new_empty(shape, dtype=_torch_dtype(dtype))
+    return GpuArray(tensor.data_ptr(), shape, dtype, None, tensor, partial(_allocate_tensor, like), like.get_device())
+
+
+def _is_cupy(value: Any) -> bool:
+    cupy = sys.modules.get("cupy")
+    return cupy is not None and isinstance(value, cupy.ndarray)
+
+
+def _take_interface(value: Any) -> GpuArray:
+    interface = value.__cuda_array_interface__
+    pointer, ordinal = interface["data"][0], 0
+    if pointer:
+        with driver.on_device():
+            attribute = driver.api().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+            ordinal = int(driver.call("cuPointerGetAttribute", attribute, pointer))
+    shape, dtype = tuple(interface["shape"]), np.dtype(interface["typestr"])
+    return GpuArray(pointer, shape, dtype, interface.get("strides"), value, partial(_allocate, value, ordinal), ordinal)
+
+
+def _allocate(like: Any, ordinal: int, shape: Shape, dtype: np.dtype) -> GpuArray:
+    if _is_cupy(like):
+        with like.device:
+            return _take_interface(sys.modules["cupy"].empty(shape, dtype))
+    from numba import cuda
+
+    with cuda.gpus[ordinal]:
+        return _take_interface(cuda.device_array(shape, dtype, stream=getattr(like, "stream", 0)))
