@@ -3,45 +3,39 @@
 import importlib
 from typing import Any
 
-from .emulator import KernelError, Trace
-from .hardware import GpuUnusable, backend
-from .kernels.step import Step
-from .ops import error, reference, step, steps, trace_step
-from .ops.attention import attention
-from .ops.dispatch import FallbackWarning
-from .runtime import launch
-from .sample import sample
+from .sample import sample as sample  # here, so that the function hides the module of the same name
 
-__all__ = [
-    "FallbackWarning",
-    "GpuUnusable",
-    "KernelError",
-    "Step",
-    "Trace",
-    "attention",
-    "backend",
-    "error",
-    "launch",
-    "reference",
-    "sample",
-    "step",
-    "steps",
-    "trace_step",
-]
-
-# Names whose modules are slow to import, and where they live.
+# The public names, and the module that each lives in. None is imported before it is used: that keeps this import quick,
+# and lets `fa-course doctor` run on a machine where Numba is set up wrongly.
 _ON_FIRST_USE = {
+    "FallbackWarning": "ops.dispatch",
+    "GpuUnusable": "hardware",
+    "KernelError": "emulator",
+    "Step": "kernels.step",
+    "Trace": "emulator",
+    "attention": "ops.attention",
+    "backend": "hardware",
+    "error": "ops",
+    "launch": "runtime",
+    "reference": "ops",
+    "step": "ops",
+    "steps": "ops",
+    "trace_step": "ops",
     "trace": "emulator",
 }
+_PACKAGES = ("hardware", "kernels", "ops", "runtime", "show")
+
+__all__ = ["sample", *_ON_FIRST_USE]
 
 
 def __getattr__(name: str) -> Any:
-    if name == "show":
-        return importlib.import_module(f"{__name__}.show")
-    if name in _ON_FIRST_USE:
-        return getattr(importlib.import_module(f"{__name__}.{_ON_FIRST_USE[name]}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name in _PACKAGES:
+        return importlib.import_module(f"{__name__}.{name}")
+    if name not in _ON_FIRST_USE:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"{__name__}.{_ON_FIRST_USE[name]}"), name)
+    return globals()[name]
 
 
 def __dir__() -> list[str]:
-    return sorted({*__all__, *_ON_FIRST_USE, "show"})
+    return sorted([*__all__, "show"])

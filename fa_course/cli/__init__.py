@@ -10,7 +10,7 @@ import sys
 
 import typer
 
-from . import lab
+from . import check, doctor, lab
 
 EXPECTED_ERRORS = (ValueError, TypeError, OSError, RuntimeError, ImportError, MemoryError)
 
@@ -24,6 +24,8 @@ def course() -> None:
 
 # The commands, in the order that --help lists them: app.command()(module.function)
 app.command()(lab.lab)
+app.command()(doctor.doctor)
+app.command()(check.check)
 
 
 def main() -> None:

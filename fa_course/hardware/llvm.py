@@ -6,6 +6,10 @@ from typing import Any
 from llvmlite import ir
 from numba.cuda.extending import intrinsic as _intrinsic
 
+from .problems import refuse_simulator
+
+refuse_simulator()  # every primitive imports this file first, and under the simulator defining one fails obscurely
+
 try:
     from numba.cuda import cgutils, types
     from numba.cuda.core.errors import TypingError
