@@ -99,7 +99,7 @@ def course_command(arguments: list[str]) -> list[str]:
 def pytest_command(arguments: list[str]) -> list[str]:
     """A notebook's cells share a kernel, so `loadscope` must keep each file on one worker."""
     workers = ["--numprocesses", "auto", "--maxprocesses", "8", "--dist", "loadscope"]
-    notebooks = ["--nbval", "--nbval-current-env", "--nbval-sanitize-with", str(ROOT / "tests" / "nbval.cfg")]
+    notebooks = ["--nbval", "--nbval-current-env"]
     return ["-m", "pytest", "-o", "testpaths=tests notebooks", *workers, *notebooks, *arguments]
 
 

@@ -14,8 +14,8 @@ from .runtime import GpuArray
 from .sample import sample
 
 # The sample's scores reach 76, where float32 numbers lie 2^-17 apart. That much error in each of two scores moves their
-# weights, and so an output by at most 2 * 2^-17 * max|v| = 4.4e-5, with max|v| = 2.9. In fp16 the weights and the output
-# are each rounded by up to 2^-11 of their size: 2 * 2^-11 = 9.8e-4 relative, and 2.8e-3 for the largest element.
+# weights, and so an output by at most 2 * 2^-17 * max|v| = 4.4e-5, with max|v| = 2.9. In fp16 the weights and the
+# output are each rounded by up to 2^-11 of their size: 2 * 2^-11 = 9.8e-4 relative, and 2.8e-3 for the largest element.
 SAMPLE_TOLERANCE = {"fp32": Tolerance(1e-5, 1e-4), "fp16": Tolerance(1e-3, 4e-3)}
 
 
@@ -41,7 +41,7 @@ class Check(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """`error` is None if the step raised. `notes` then says why; otherwise it holds any warnings, such as a fallback."""
+    """`error` is None if the step raised. `notes` then says why; otherwise it holds warnings, as of a fallback."""
 
     passed: bool
     error: Error | None

@@ -48,9 +48,9 @@ def find_lessons(names: list[str]) -> list[Path]:
 
 
 def execute(notebook: NotebookNode) -> None:
-    """Run every cell in an empty folder, with an empty cache, as a new learner without a GPU would."""
+    """Run every cell as a new learner without a GPU would: in an empty folder, and by default an empty cache."""
     with tempfile.TemporaryDirectory() as folder:
-        environment = os.environ | {"FA_COURSE_BACKEND": "emulator", "FA_COURSE_CACHE": str(Path(folder, "cache"))}
+        environment = {"FA_COURSE_CACHE": str(Path(folder, "cache")), **os.environ, "FA_COURSE_BACKEND": "emulator"}
         client = NotebookClient(
             notebook,
             kernel_name="python3",
