@@ -14,6 +14,9 @@ _ON_FIRST_USE = {
     "Step": "kernels.step",
     "Trace": "emulator",
     "attention": "ops.attention",
+    "matmul": "ops.matmul",
+    "softmax": "ops.softmax",
+    "transpose": "ops.transpose",
     "backend": "hardware",
     "error": "ops",
     "launch": "runtime",
@@ -22,6 +25,7 @@ _ON_FIRST_USE = {
     "steps": "ops",
     "trace_step": "ops",
     "trace": "emulator",
+    "compiler_report": "reports",
 }
 _PACKAGES = ("hardware", "kernels", "ops", "runtime", "show")
 

@@ -1,0 +1,29 @@
+"""How many blocks of a kernel fit on one multiprocessor at a time."""
+
+from fa_course.hardware import Device
+from fa_course.kernels.step import ceil_div, round_up
+
+WARP = 32
+REGISTER_UNIT = 256  # a warp gets its registers in pieces of this many
+SCHEDULERS = 4  # each has a quarter of the registers, and a warp lives in one
+
+
+def reserved_shared_bytes(device: Device) -> int:
+    """Shared memory that the driver keeps for itself in each block."""
+    return 1024 if device.compute_capability >= (8, 0) else 0
+
+
+def blocks_allowed(device: Device, threads: int, registers: int, shared_bytes: int) -> dict[str, int]:
+    """How many blocks each resource has room for. The least of them is how many run at once."""
+    warps = ceil_div(threads, WARP)
+    registers_per_warp = round_up(max(registers, 1) * WARP, REGISTER_UNIT)
+    allowed = {
+        "registers": device.registers_per_multiprocessor // SCHEDULERS // registers_per_warp * SCHEDULERS // warps,
+        "threads": device.threads_per_multiprocessor // WARP // warps,
+        "block slots": device.blocks_per_multiprocessor,
+    }
+    if shared_bytes:
+        unit = 128 if device.compute_capability >= (8, 0) else 256
+        taken = round_up(shared_bytes + reserved_shared_bytes(device), unit)
+        allowed["shared memory"] = device.shared_bytes_per_multiprocessor // taken
+    return allowed
