@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import time
 import urllib.error
 import urllib.request
 
@@ -69,19 +70,29 @@ def test_the_command_line_starts_without_numba_or_plots():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
 
 
-@pytest.mark.timeout(300)
+def fetch(url):
+    """Jupyter prints its address a moment before it listens there."""
+    while True:
+        try:
+            return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url).read()
+        except urllib.error.URLError as error:
+            if not isinstance(error.reason, ConnectionRefusedError):
+                raise
+            time.sleep(0.1)
+
+
+@pytest.mark.timeout(120)
 def test_lab_serves_the_first_lesson_on_loopback_behind_a_token(tmp_path):
     settings = '{"ServerApp": {"ip": "127.0.0.2"}, "IdentityProvider": {"token": ""}}'
     (tmp_path / "jupyter_server_config.json").write_text(settings, encoding="utf-8")
     environment = os.environ | {f"JUPYTER_{kind}_DIR": str(tmp_path) for kind in ("CONFIG", "DATA", "RUNTIME")}
     command = [sys.executable, "-m", "fa_course", "lab", "--no-browser", "--port", "28888"]
-    fetch = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
     with subprocess.Popen(command, cwd=tmp_path, env=environment, stderr=subprocess.PIPE, errors="replace") as server:
         try:
             address = re.compile(r"(http://([\d.]+):\d+)/lab/tree/(\S+)\?token=(\w+)")
             site, host, lesson, token = next(filter(None, map(address.search, server.stderr))).groups()
             assert (host, lesson) == ("127.0.0.1", first_lesson()) and (tmp_path / "lessons" / lesson).exists()
-            assert b'"cells"' in fetch(f"{site}/api/contents/{lesson}?token={token}").read()
+            assert b'"cells"' in fetch(f"{site}/api/contents/{lesson}?token={token}")
             with pytest.raises(urllib.error.HTTPError, match="403"):
                 fetch(f"{site}/api/contents/{lesson}")
         finally:
