@@ -1,0 +1,189 @@
+"""`trace`: runs a launch, a batch of blocks at a time, and gathers what was counted."""
+
+import math
+import os
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from types import FunctionType
+from typing import Any, Literal
+
+import numpy as np
+
+from fa_course.emulator import arguments
+from fa_course.emulator.errors import KernelError
+from fa_course.emulator.machine.batch import Batch, SharedLayout
+from fa_course.emulator.machine.budget import DEFAULT_LIMIT, LIMIT_VARIABLE, Budget
+from fa_course.emulator.machine.masks import WARPS_SHIFT
+from fa_course.emulator.machine.memory import global_memories
+from fa_course.emulator.machine.numbers import wrap
+from fa_course.emulator.machine.recorder import Recorder, add
+from fa_course.emulator.machine.threads import BLOCK_BITS, Dim3, Threads
+from fa_course.emulator.result import Counters, LaunchInfo, Location, Trace
+from fa_course.emulator.translate.program import FILENAME
+from fa_course.emulator.translate.statements import translate_kernel
+from fa_course.hardware import EMULATED, Device
+
+# A batch is big enough to spread the cost of Python over many threads, and small enough to stay near the CPU's caches.
+BATCH_THREADS = 8192
+BATCH_SHARED_ELEMENTS = 1 << 20
+BATCH_LOCAL_ELEMENTS = 1 << 24
+
+
+def trace(kernel: Any, *, device: Device = EMULATED, limit: float | None | Literal["default"] = "default") -> "Tracer":
+    """Run a kernel on the CPU, count its memory traffic and check it for bugs.
+
+    `trace(kernel)[grid, block](*args)` writes NumPy arguments in place and returns a `Trace`, or raises `KernelError`.
+    A stream and the bytes of dynamic shared memory may follow the block, as on a GPU.
+
+    Args:
+        kernel: a function decorated with `cuda.jit`.
+        device: the GPU whose limits the launch must respect.
+        limit: the most work to take on, in operations times threads; None for no limit. The default is about half a
+            minute's worth, or what the environment variable FA_COURSE_EMULATOR_LIMIT says (a number, or "none").
+    """
+    function = getattr(kernel, "py_func", kernel)
+    if not isinstance(function, FunctionType):
+        raise TypeError(f"kernel must be a function decorated with @cuda.jit, not {type(kernel).__name__}")
+    if limit == "default":
+        limit = _default_limit()
+    elif limit is not None and not (isinstance(limit, int | float) and limit > 0):
+        raise ValueError(f"limit must be a positive number, or None for no limit, not {limit!r}")
+    return Tracer(kernel, function, device, limit)
+
+
+def _default_limit() -> float | None:
+    text = os.environ.get(LIMIT_VARIABLE, "").strip()
+    if text.lower() in ("none", "0"):
+        return None
+    try:
+        limit = float(text or DEFAULT_LIMIT)
+    except ValueError:
+        limit = math.nan
+    if not limit > 0:
+        raise ValueError(f"{LIMIT_VARIABLE} is {text!r}: set it to a positive number such as 1e12, or to 'none'")
+    return limit
+
+
+class Tracer:
+    """A kernel that waits for its `[grid, block]`."""
+
+    def __init__(self, kernel: Any, function: FunctionType, device: Device, limit: float | None) -> None:
+        self.kernel, self.function, self.device, self.limit = kernel, function, device, limit
+
+    def __getitem__(self, configuration: Any) -> Callable[..., Trace]:
+        return partial(self._launch, configuration)
+
+    def __call__(self, *args: Any) -> Trace:
+        return self._launch(None, *args)
+
+    def _launch(self, configuration: Any, *args: Any) -> Trace:
+        try:
+            launch = Launch(self, *arguments.check_configuration(self.kernel, configuration), args)
+            return launch.run()
+        except KernelError as error:
+            code = self.function.__code__
+            raise error.locate(code.co_filename, code.co_firstlineno).with_traceback(None) from None
+
+
+class Launch:
+    def __init__(self, tracer: Tracer, grid: Dim3, block: Dim3, dynamic_bytes: int, args: tuple[Any, ...]) -> None:
+        self.grid, self.block = grid, block
+        self.arguments = arguments.bind(tracer.function, args)
+        self.arrays: dict[str, np.ndarray] = {}
+        kinds = tuple(arguments.kind_of(name, value, self.arrays) for name, value in self.arguments.items())
+        program, self.kernel = translate_kernel(tracer.function, kinds)
+        arguments.check_resources(program, dynamic_bytes, tracer.device)
+        self.program = program
+        self.info = LaunchInfo(tracer.function.__name__, grid, block, program.static_shared_bytes + dynamic_bytes)
+
+        dynamic_start = -(-program.static_shared_bytes // program.dynamic_alignment) * program.dynamic_alignment
+        finest = min(program.finest_shared, program.finest_view)
+        self.layout = SharedLayout(dynamic_start, dynamic_bytes, finest.bit_length() - 1)
+        try:
+            self.memories = global_memories(self.arrays, program.written, program.finest_view)
+        except MemoryError:
+            raise KernelError("limit", "the arrays are too big to check for races.", "Use smaller arrays.") from None
+        self.budget = Budget(tracer.limit)
+        self.recorder = Recorder(self.budget)
+        self.tallies = [0] * program.tallies
+        self.namespace = program.namespace | {"n": self.tallies, "budget": self.budget}
+        for (location, _, operation), number in program.sites.items():
+            self.namespace[f"s{number}"] = self.recorder.add_site(location, operation)
+
+    def run(self) -> Trace:
+        assert self.program.code is not None
+        exec(self.program.code, self.namespace)
+        blocks, per_batch = math.prod(self.grid), self._blocks_per_batch()
+        fences = np.zeros(min(blocks, BLOCK_BITS + 1), np.int64)
+        try:
+            with np.errstate(all="ignore"):  # a GPU raises nothing, and inactive threads compute on rubbish
+                for turn in self.budget.pace(-(-blocks // per_batch), exact=True):
+                    first = turn * per_batch
+                    self._run_batch(Threads(self.grid, self.block, first, min(per_batch, blocks - first), fences))
+        except KernelError as error:
+            raise self._locate(error) from None
+        finally:
+            self.namespace.clear()  # its functions refer to it, which would keep the last batch alive
+        return self._trace()
+
+    def _blocks_per_batch(self) -> int:
+        threads, blocks = -(-math.prod(self.block) // 32) * 32, math.prod(self.grid)
+        most = min(
+            BATCH_THREADS // threads,
+            BATCH_SHARED_ELEMENTS // max(self.layout.block_bytes >> self.layout.shift, 1),
+            BATCH_LOCAL_ELEMENTS // max(self.program.local_elements * threads, 1),
+        )
+        batches = -(-blocks // max(most, 1))
+        return -(-blocks // batches)
+
+    def _run_batch(self, threads: Threads) -> None:
+        batch = Batch(threads, self.layout, self.recorder)
+        self.namespace.update(threads=threads, batch=batch)
+        self.budget.start_batch(threads.size)
+        self.budget.operations += self.kernel.cost
+        values = [self._value(batch, name, value) for name, value in self.arguments.items()]
+        self.namespace[self.kernel.name](threads.everyone, *values)
+
+    def _value(self, batch: Batch, name: str, value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(self._value(batch, f"{name}[{i}]", item) for i, item in enumerate(value))
+        if isinstance(value, np.ndarray):
+            return batch.argument(name, self.arrays[name], *self.memories[name])
+        if isinstance(value, float):
+            return np.float64(value)
+        return wrap(int(value)) if isinstance(value, int | np.integer) and not isinstance(value, bool) else value
+
+    def _locate(self, error: KernelError) -> KernelError:
+        """Give an error the source line of the innermost translated code that was running."""
+        location, frame = None, error.__traceback__
+        while frame is not None:
+            if frame.tb_frame.f_code.co_filename == FILENAME:
+                location = self.program.lines[frame.tb_lineno - 1][1]
+            frame = frame.tb_next
+        if location is not None:
+            error.locate(*location)
+        error.source = self.program.source_line(error.file, error.line).strip()
+        return error
+
+    def _trace(self) -> Trace:
+        recorder, result = self.recorder, Trace()
+        by_line: dict[Location, Counters] = defaultdict(Counters)
+        by_array: dict[str, Counters] = defaultdict(Counters)
+        for work in self.program.work:
+            warps, lanes = divmod(self.tallies[work.tally], 1 << WARPS_SHIFT)
+            for counters in (result, by_line[work.location]) if lanes else ():
+                counters.warp_statements += warps * work.statements
+                counters.active_lanes += lanes * work.statements
+                counters.flops += lanes * work.flops
+                counters.fmas += lanes * work.fmas
+        for site in recorder.sites:
+            for counter, array, number in site.counts():
+                for counters in (result, by_line[site.location], *([by_array[array]] if array else [])):
+                    add(counters, counter, number)
+        warnings = [*self.program.warnings.values(), *recorder.warnings.values()]
+        result.launches, result.sources = [self.info], list(self.program.sources)
+        result.by_line, result.by_array = dict(sorted(by_line.items())), dict(by_array)
+        result.warnings = sorted(warnings, key=lambda warning: (warning.file, warning.line))
+        result.samples, result.arrays, result.output = recorder.samples, recorder.array_uses(), "".join(recorder.output)
+        return result

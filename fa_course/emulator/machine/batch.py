@@ -1,0 +1,106 @@
+"""The services that translated code asks of the blocks that it is running: arrays, loops and printing."""
+
+import math
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from fa_course.emulator.errors import KernelError
+from fa_course.emulator.machine.arrays import Array
+from fa_course.emulator.machine.copies import Copies
+from fa_course.emulator.machine.masks import Mask, at
+from fa_course.emulator.machine.memory import Label, Memory, new_shadow, raw_bytes
+from fa_course.emulator.machine.numbers import floor_divide, larger
+from fa_course.emulator.machine.recorder import Recorder, Site
+from fa_course.emulator.machine.threads import Threads
+from fa_course.emulator.machine.views import Index, View, contiguous_strides
+
+
+@dataclass(frozen=True)
+class SharedLayout:
+    """A block's shared memory: static arrays, then `dynamic_bytes` from `dynamic_start` on."""
+
+    dynamic_start: int
+    dynamic_bytes: int
+    shift: int  # log2 of the smallest element
+
+    @property
+    def block_bytes(self) -> int:
+        """Rounded up so that every block starts in bank 0."""
+        return -(-(self.dynamic_start + self.dynamic_bytes) // 128) * 128
+
+
+def range_length(bounds: Index) -> Any:
+    start, stop, step = bounds
+    return larger(-floor_divide(start - stop, step), 0)
+
+
+class Batch:
+    """Blocks that run together, with their shared memory."""
+
+    def __init__(self, threads: Threads, layout: SharedLayout, recorder: Recorder) -> None:
+        self.threads, self.layout, self.recorder = threads, layout, recorder
+        size = threads.blocks * layout.block_bytes
+        self.memory = Memory("shared", np.zeros(size, np.uint8), new_shadow(size, layout.shift), layout.shift)
+        self.bases = threads.slot * layout.block_bytes
+        self.copies = Copies(threads)
+
+    def shared(self, start: int, shape: Index, dtype: np.dtype) -> Array:
+        label = Label("shared memory", shape, contiguous_strides(shape, dtype.itemsize), dtype, start)
+        array = Array(self.threads, self.memory, label, self.bases, start + math.prod(shape) * dtype.itemsize)
+        array.wants_name = True
+        return array
+
+    def dynamic_shared(self, dtype: np.dtype) -> Array:
+        array = self.shared(self.layout.dynamic_start, (self.layout.dynamic_bytes // dtype.itemsize,), dtype)
+        array.dynamic = True
+        return array
+
+    def argument(self, name: str, host: ndarray, memory: Memory, start: int) -> Array:
+        label = Label(name, host.shape, host.strides, host.dtype, start)
+        return Array(self.threads, memory, label, self.threads.zeros, len(memory.data))
+
+    def constant(self, name: str, host: ndarray) -> Array:
+        data, start = raw_bytes(host)
+        return self.argument(name, host, Memory("constant", data), start)
+
+    def turns(self, mask: Mask, count: Any, exact: bool) -> Iterator[tuple[int, Any]]:
+        """The turns of a loop that runs `count` times, each with the threads still inside it (None for all)."""
+        fewest = most = count
+        if type(count) is ndarray:
+            counts = count[mask.lanes]
+            fewest, most = int(counts.min()), int(counts.max())
+        for turn in self.recorder.budget.pace(most, exact):
+            yield turn, None if turn < fewest else count > turn
+
+    def fill(self, site: Site, mask: Mask, array: View, value: Any) -> None:
+        """`array[:] = value`, for a scalar or an array of the same shape."""
+        shape = tuple(map(mask.simplify, array.shape))
+        if any(type(size) is not int for size in shape):
+            raise KernelError("unsupported", "a slice that is assigned to must have one length in all threads.")
+        if (
+            isinstance(value, View)
+            and mask.first(np.any([a != b for a, b in zip(shape, value.shape, strict=True)], 0)) is not None
+        ):
+            raise KernelError("out_of_bounds", "the two sides of this assignment have different shapes.")
+        for turn in self.recorder.budget.pace(math.prod(shape), True):
+            index = tuple(map(int, np.unravel_index(turn, shape)))
+            self.recorder.budget.operations += 10
+            array.store(site, mask, index, value.load(site, mask, index) if isinstance(value, View) else value)
+
+    def print(self, mask: Mask, *values: Any) -> None:
+        """A line for each thread, with numbers as a GPU formats them."""
+        self.recorder.budget.operations += 100 + 20 * mask.count
+        lines = (
+            " ".join(_format(at(value, thread)) for value in values) + "\n" for thread in np.flatnonzero(mask.lanes)
+        )
+        self.recorder.output.append("".join(lines))
+        sys.stdout.write(self.recorder.output[-1])
+
+
+def _format(value: Any) -> str:
+    return f"{value:f}" if isinstance(value, float | np.floating) else str(value)

@@ -1,0 +1,81 @@
+"""Stops endless loops and jobs that are too big, early and at the same point on every machine.
+
+Work is counted, not timed. Loops say how many turns they will take, so the size of the whole job can be estimated from
+its first moments.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from fa_course.emulator.errors import KernelError
+
+LIMIT_VARIABLE = "FA_COURSE_EMULATOR_LIMIT"
+DEFAULT_LIMIT = 6e10
+OVERHEAD = 1500  # starting an operation costs about as much as running it in this many threads
+CHECKS = 100  # estimates made in a job that uses the whole limit
+OPEN_LOOP_SHARE = 0.1  # of the limit, for one run of a loop that may never end
+HOW_TO_LIFT = f"To run it anyway, pass limit=None to fa.trace or set the environment variable {LIMIT_VARIABLE}=none."
+
+
+@dataclass(slots=True)
+class Progress:
+    """A loop under way. It takes `turns` turns if that is `exact`, and at most that many if not."""
+
+    turns: float
+    exact: bool
+    started: float
+    turn: int = 0
+
+
+class Budget:
+    """Translated code adds to `operations`; `work` weighs them by the number of threads."""
+
+    def __init__(self, limit: float | None) -> None:
+        self.limit = math.inf if limit is None else limit
+        self.operations = 0
+        self.weight = OVERHEAD
+        self.earlier_work = 0
+        self.next_check = self.limit / CHECKS
+        self.loops: list[Progress] = []
+
+    def start_batch(self, threads: int) -> None:
+        self.earlier_work += self.operations * self.weight
+        self.operations, self.weight = 200, OVERHEAD + threads
+
+    def pace(self, turns: float = math.inf, exact: bool = False) -> Iterator[int]:
+        """Count a loop's turns, and check on the way that the job is not too big."""
+        progress = Progress(turns, exact, self.earlier_work + self.operations * self.weight)
+        depth = len(self.loops)
+        self.loops.append(progress)
+        turn = 0
+        try:
+            while turn < turns:
+                work = self.earlier_work + self.operations * self.weight
+                progress.turn = turn
+                if work > self.next_check:
+                    self._check(work)
+                yield turn
+                turn += 1
+        finally:
+            del self.loops[depth:]
+
+    def _check(self, work: float) -> None:
+        self.next_check = work + self.limit / CHECKS
+        remaining = 0.0
+        for loop in reversed(self.loops):
+            if loop is self.loops[-1] and loop.turn == 0:  # it has told us nothing yet
+                continue
+            spent = work + remaining - loop.started
+            to_come = spent / (loop.turn + 1) * (loop.turns - loop.turn - 1)
+            if loop.exact:
+                remaining += to_come
+            elif loop.turn > 0 and spent > self.limit * OPEN_LOOP_SHARE and to_come > self.limit:
+                message = f"a loop has not ended after {loop.turn:,} turns, and may be endless."
+                fix = "Check that every thread gets closer to the loop's end on each turn, or use smaller arrays."
+                raise KernelError("limit", message, f"{fix} {HOW_TO_LIFT}")
+        if work + remaining > self.limit:
+            times = (work + remaining) / self.limit
+            message = f"this launch is too big to emulate: about {times:,.1f} times the limit of {self.limit:.3g}."
+            fix = "Use smaller arrays (fewer heads, shorter sequences): access patterns and bugs show just as well."
+            raise KernelError("limit", message, f"{fix} {HOW_TO_LIFT}")

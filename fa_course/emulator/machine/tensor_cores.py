@@ -1,0 +1,163 @@
+"""16 x 16 x 16 WMMA. Accumulators and A operands live in the lanes, in the layout of real hardware."""
+
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from fa_course.emulator.errors import KernelError
+from fa_course.emulator.machine.arrays import Array
+from fa_course.emulator.machine.masks import Mask, at
+from fa_course.emulator.machine.numbers import stack
+from fa_course.emulator.machine.recorder import Site
+from fa_course.emulator.machine.threads import Threads
+from fa_course.emulator.machine.views import Either, Index, View, spell
+from fa_course.emulator.native import native
+
+with np.errstate(invalid="ignore"):
+    HALVES = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)  # bits -> value
+ELEMENTS = [(element,) for element in range(8)]
+WHOLE_WARP_FIX = "Tensor cores need all 32 lanes: use whole warps, and branch or return only by whole warps."
+
+
+class Fragment:
+    """A B operand: one 16 x 16 float32 matrix for each warp."""
+
+    def __init__(self, matrices: ndarray) -> None:
+        self.matrices = matrices
+
+    def merge(self, condition: ndarray, other: "Fragment") -> "Fragment":
+        return Fragment(np.where(condition[::32, None, None], self.matrices, other.matrices))
+
+
+@native
+def _multiply(acc: ndarray, words: ndarray, b: ndarray, active: ndarray, halves: ndarray) -> None:
+    """acc += A @ B in each active warp. Row `e` of acc, and half `e % 2` of word `e // 2`, are a lane's element `e`."""
+    a, product = np.empty((16, 16), np.float32), np.empty((16, 16), np.float32)
+    for warp in range(len(b)):
+        if not active[32 * warp]:
+            continue
+        for word in range(4):
+            for lane in range(32):
+                row, column = (lane >> 2) + 8 * (word & 1), 2 * (lane & 3) + 8 * (word >> 1)
+                pair = words[word, 32 * warp + lane]
+                a[row, column], a[row, column + 1] = halves[pair & 0xFFFF], halves[pair >> 16 & 0xFFFF]
+        product[:] = 0
+        for k in range(16):
+            for row in range(16):
+                factor = a[row, k]
+                for column in range(b.shape[2]):
+                    product[row, column] += factor * b[warp, k, column]
+        for element in range(8):
+            for lane in range(32):
+                row, column = (lane >> 2) + 8 * (element >> 1 & 1), 2 * (lane & 3) + (element & 1) + 8 * (element >> 2)
+                acc[element, 32 * warp + lane] += product[row, column]
+
+
+def _require_whole_warps(threads: Threads, mask: Mask) -> None:
+    if mask.count != 32 * mask.warps:
+        present = mask.lanes.reshape(-1, 32).sum(axis=1).repeat(32)
+        thread = mask.first(present < 32) or 0
+        deed = f"uses the tensor cores with only {present[thread]} of its warp's 32 lanes."
+        raise threads.error("barrier", thread, deed, WHOLE_WARP_FIX)
+
+
+def _check_tile(mask: Mask, tile: View, index: Index, verb: str) -> Array:
+    """Check what WMMA asks of a tile's place in memory."""
+    threads = tile.threads
+    if not isinstance(tile, Array) or tile.space != "shared":
+        raise KernelError("unsupported", "fragments move only to and from shared memory.", "Copy the tile there first.")
+    _require_whole_warps(threads, mask)
+    offset, offsets = tile.locate(mask, index, verb, 16)
+    warps = offsets.reshape(-1, 32)
+    differs = (warps != warps[:, :1]).ravel()
+    if differs.any() and (thread := mask.first(differs)) is not None:
+        deed = f"gives a fragment of `{tile.name}` another index than lane 0 of its warp does."
+        raise threads.error("misaligned", thread, deed, "All 32 lanes pass the index of the tile's first element.")
+    if (thread := mask.first((offsets + offset) & 31 != 0)) is not None:
+        deed = f"{verb} a fragment of `{tile.name}` at {spell(index, thread, '[]')}, which is not 32-byte aligned."
+        fix = "Give the shared array alignment=32, and start each fragment on a multiple of 32 bytes."
+        raise threads.error("misaligned", thread, deed, fix)
+    uneven = tile.strides[-2] % 16 != 0
+    if uneven is not False and (thread := mask.first(uneven)) is not None:
+        deed = f"{verb} a fragment of `{tile.name}`, whose rows are {at(tile.strides[-2], thread)} bytes apart."
+        raise threads.error("misaligned", thread, deed, "Pad the rows to a multiple of 16 bytes.")
+    return tile
+
+
+def _load_halves(site: Site, mask: Mask, tile: View, index: Index) -> ndarray:
+    """A float16 tile's bits, as (warp, left or right half, row, 8 columns)."""
+    array, lane = _check_tile(mask, tile, index, "reads"), tile.threads.lane
+    rows = (*index[:-2], index[-2] + (lane & 15), index[-1] + (lane >> 1 & 8))
+    site.count("fragment_loads", mask.warps, array.name)
+    return array.read(site, mask, array.addresses(mask, rows, "reads", 8), 8).view(np.uint16).reshape(-1, 2, 16, 8)
+
+
+def load_a(site: Site, mask: Mask, tile: View, index: Index) -> tuple[ndarray, ...]:
+    if isinstance(tile, Either):
+        return tile.each(mask, lambda one, part: load_a(site, part, one, index))
+    words = _load_halves(site, mask, tile, index).view(np.uint32).reshape(-1, 4, 32)
+    return tuple(words.transpose(1, 0, 2).astype(np.int64, order="C").reshape(4, -1)) * 2
+
+
+def load_b(site: Site, mask: Mask, tile: View, index: Index, transposed: bool) -> Fragment:
+    if isinstance(tile, Either):
+        return tile.each(mask, lambda one, part: load_b(site, part, one, index, transposed))
+    halves = _load_halves(site, mask, tile, index).transpose((0, 1, 3, 2) if transposed else (0, 2, 1, 3))
+    return Fragment(HALVES.take(halves.reshape(-1, 16, 16)))
+
+
+def elements(site: Site, mask: Mask, array: View, count: int) -> list[Any]:
+    """All of a one-dimensional array that must have `count` elements."""
+    _require_length(mask, array, count)
+    return [array.load(site, mask, (i,)) for i in range(count)]
+
+
+def _require_length(mask: Mask, array: View, count: int) -> None:
+    short = array.shape[0] < count
+    if short is not False and (thread := mask.first(short)) is not None:
+        deed = f"needs {count} elements of `{array.name}`, but it has {at(array.shape[0], thread)}."
+        raise array.threads.error("out_of_bounds", thread, deed, f"Give the array's last axis {count} elements.")
+
+
+def mma(site: Site, mask: Mask, acc: View, a: Any, b: Fragment) -> None:
+    threads = acc.threads
+    _require_whole_warps(threads, mask)
+    words = stack((a if type(a) is tuple else elements(site, mask, a, 8))[:4], threads.size, np.int64)
+    sums = stack(elements(site, mask, acc, 8), threads.size, np.float32)
+    _multiply(sums, words, b.matrices, mask.lanes, HALVES)
+    for index, value in zip(ELEMENTS, sums, strict=True):
+        acc.store(site, mask, index, value)
+    site.count("mmas", mask.warps)
+    site.recorder.budget.operations += 60
+
+
+def as_operand(site: Site, mask: Mask, acc: View) -> tuple[ndarray, ...]:
+    halves = stack(elements(site, mask, acc, 8), acc.threads.size, np.float16).view(np.uint16).astype(np.int64)
+    site.recorder.budget.operations += 60
+    return tuple(halves[0::2] | halves[1::2] << 16) * 2
+
+
+def _pair_index(threads: Threads, index: Index, pair: int) -> Index:
+    """Where a lane's accumulator elements `2 * pair` and `2 * pair + 1` belong."""
+    row, column = (threads.lane >> 2) + 8 * (pair & 1), 2 * (threads.lane & 3) + 8 * (pair >> 1)
+    return (*index[:-2], index[-2] + row, index[-1] + column)
+
+
+def store_accumulator(site: Site, mask: Mask, tile: View, index: Index, acc: View) -> None:
+    if isinstance(tile, Either):
+        return tile.each(mask, lambda one, part: store_accumulator(site, part, one, index, acc))
+    array, values = _check_tile(mask, tile, index, "writes"), elements(site, mask, acc, 8)
+    for pair in range(4):
+        array.store_wide(site, mask, _pair_index(tile.threads, index, pair), tuple(values[2 * pair : 2 * pair + 2]))
+
+
+def load_accumulator(site: Site, mask: Mask, acc: View, tile: View, index: Index) -> None:
+    if isinstance(tile, Either):
+        return tile.each(mask, lambda one, part: load_accumulator(site, part, acc, one, index))
+    array = _check_tile(mask, tile, index, "reads")
+    _require_length(mask, acc, 8)
+    site.count("fragment_loads", mask.warps, array.name)
+    for pair in range(4):
+        for half, value in enumerate(array.load_wide(site, mask, _pair_index(tile.threads, index, pair), 2)):
+            acc.store(site, mask, (2 * pair + half,), value)

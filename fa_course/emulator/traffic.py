@@ -1,0 +1,75 @@
+"""The cost of a memory access: sectors in global memory, wavefronts in shared memory.
+
+Both functions take the byte address of every thread, 32 to a warp, which threads are active, and how many bytes each
+moves. An access is always aligned to its width.
+
+A fragment load arrives as a 16-byte access in which lane `l` holds row `l % 16`, from column `8 * (l // 16)`: four
+phases of 8 rows. An accumulator arrives as four 8-byte accesses, in the lanes that own the elements.
+"""
+
+import numpy as np
+
+from fa_course.emulator.native import native
+
+
+@native
+def count_sectors(addresses: np.ndarray, active: np.ndarray) -> int:
+    """The distinct 32-byte sectors that each warp touches, summed over the warps."""
+    seen = np.empty(32, np.int64)
+    total = 0
+    for first in range(0, len(addresses), 32):
+        found, highest, previous = 0, -1, -1
+        for thread in range(first, first + 32):
+            sector = addresses[thread] >> 5
+            if not active[thread] or sector == previous:
+                continue
+            previous = sector
+            new = True
+            if sector > highest:  # the usual case, which needs no search
+                highest = sector
+            else:
+                for i in range(found):
+                    if seen[i] == sector:
+                        new = False
+                        break
+            if new:
+                seen[found] = sector
+                found += 1
+        total += found
+    return total
+
+
+@native
+def count_wavefronts(addresses: np.ndarray, active: np.ndarray, width: int) -> tuple[int, int]:
+    """Wavefronts taken, and wavefronts that would be taken with no bank conflicts, summed over the warps.
+
+    A warp is served in phases of 128 bytes: whole for accesses of up to 4 bytes, by halves for 8 bytes and by quarters
+    for 16. A phase takes as many wavefronts as the most distinct words in any one bank.
+    """
+    shift = 4 if width == 16 else 3 if width == 8 else 2
+    lanes = 128 >> shift  # in a phase; also the number of groups of banks that an access can fall in
+    depth = np.empty(32, np.int64)
+    seen = np.empty((32, 32), np.int64)
+    total = ideal = 0
+    for first in range(0, len(addresses), lanes):
+        used, deepest, previous = 0, 0, -1
+        for thread in range(first, first + lanes):
+            word = addresses[thread] >> shift
+            if not active[thread] or word == previous:
+                continue
+            previous = word
+            bank = word & (lanes - 1)
+            found = depth[bank] if used >> bank & 1 else 0
+            new = True
+            for i in range(found):
+                if seen[bank, i] == word:
+                    new = False
+                    break
+            if new:
+                seen[bank, found] = word
+                depth[bank] = found + 1
+                used |= 1 << bank
+                deepest = max(deepest, found + 1)
+        total += deepest
+        ideal += min(deepest, 1)
+    return total, ideal

@@ -1,0 +1,182 @@
+"""Operators and casts, typed as Numba types them. That differs from NumPy: float32 * 2 is float64."""
+
+import ast
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fa_course.emulator.errors import KernelWarning
+from fa_course.emulator.result import Location
+from fa_course.emulator.translate.kinds import BOOL, Kind, Scalar, TupleKind, Value, promote, unsupported
+from fa_course.emulator.translate.program import Program, Work
+
+SYMBOLS: dict[type, str] = {
+    ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%", ast.Pow: "**",
+    ast.LShift: "<<", ast.RShift: ">>", ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^",
+    ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=",
+}  # fmt: skip
+FLOAT64_FIX = (
+    "A Python number is 64-bit in a kernel, and so is a variable that starts as one: write float32(0.5), and pass "
+    "scalar arguments as np.float32."
+)
+
+
+class Arithmetic:
+    """The part of the translator that deals in numbers. It also counts their cost."""
+
+    def __init__(self, program: Program, location: Location) -> None:
+        self.program = program
+        self.location = location  # of the statement being translated
+        self.work: list[Work] = []
+        self.tally = 0  # which tally counts the threads that get here
+        self.repeats = 1  # how often they get here for each time that they are counted
+        self.cost = 0
+
+    def count(self, statements: int = 0, flops: int = 0, fmas: int = 0) -> None:
+        self.work.append(Work(self.tally, self.location, *(self.repeats * n for n in (statements, flops, fmas))))
+
+    def number(self, value: Any, kind: Scalar) -> Value:
+        """A constant."""
+        if kind.is_float:
+            value = np.dtype(kind.dtype).type(value)
+            return Value(self.program.constant(value), replace(kind, value=value))
+        value = self.program.namespace["wrap"](int(value)) if kind.is_integer else bool(value)
+        return Value(f"({value})", replace(kind, value=value))
+
+    def result(self, code: str, dtype: str, *operands: Value) -> Value:
+        """The outcome of a pure operation, worked out now if its operands are constants."""
+        chosen = dtype == "float64" and any(operand.kind.chosen for operand in operands)
+        if all(operand.kind.value is not None for operand in operands):
+            with np.errstate(all="ignore"):
+                return self.number(eval(code, self.program.namespace), Scalar(dtype, computed=True, chosen=chosen))
+        self.cost += 1
+        return Value(code, Scalar(dtype, chosen=chosen))
+
+    def scalar(self, value: Value) -> Scalar:
+        if not isinstance(value.kind, Scalar):
+            raise unsupported(f"a number is needed here, not {value.kind}.", "Work on one element at a time.")
+        return value.kind
+
+    def cast(self, value: Value, dtype: str) -> Value:
+        source, target, code = self.scalar(value), Scalar(dtype), value.code
+        if source.dtype == dtype:
+            return value
+        if dtype == "bool":
+            code = f"({code} != 0)"
+        elif target.is_float:
+            code = f"as_float({self.numeric(value)}, np.{dtype})"
+        elif source.is_float:
+            code = f"truncate({code}, '{dtype}')"
+        elif source.dtype == "bool":
+            code = f"as_int({code})"
+        elif target.bits < 64 and not np.can_cast(source.dtype, dtype):
+            code = f"({code} & {2**target.bits - 1})" if target.is_unsigned else f"narrow({code}, {target.bits})"
+        elif source.value is None:
+            return Value(code, target)
+        return self.result(code, dtype, value)
+
+    def numeric(self, value: Value) -> str:
+        """Code for the number that a value stands for, which for a uint64 is not the one stored."""
+        return f"unsigned({value.code})" if value.kind.dtype == "uint64" else value.code
+
+    def convert(self, value: Value, kind: Kind, what: str) -> str:
+        """Code for a value as the type that it was unified to."""
+        if isinstance(kind, Scalar):
+            if value.kind.is_narrow_float and kind.dtype == "float64" and not kind.chosen:
+                self.warn_float64(f"{what} is float64, because it is {value.kind} on only some paths.")
+            return self.cast(value, kind.dtype).code
+        if isinstance(kind, TupleKind) and kind != value.kind:
+            pairs = enumerate(zip(value.kind.items, kind.items, strict=True))
+            parts = [self.convert(Value(f"items[{i}]", old), new, what) for i, (old, new) in pairs]
+            return f"(lambda items: ({', '.join(parts)},))({value.code})"
+        return value.code
+
+    def warn_float64(self, message: str) -> None:
+        self.program.warnings[self.location] = KernelWarning("float64", message, FLOAT64_FIX, *self.location)
+
+    def widen(self, dtype: str, *operands: Value) -> list[Value]:
+        """Cast operands to one type, and warn if that drags float32 up to float64 by accident."""
+        kinds = [self.scalar(operand) for operand in operands]
+        narrow = [kind for kind in kinds if kind.is_narrow_float]
+        if dtype == "float64" and narrow and not any(kind.chosen for kind in kinds):
+            wide = next(kind for kind in kinds if not kind.is_narrow_float)
+            self.warn_float64(f"This line computes in float64, because a {narrow[0]} value meets {_describe(wide)}.")
+        return [self.cast(operand, dtype) for operand in operands]
+
+    def binary(self, symbol: str, a: Value, b: Value) -> Value:
+        left, right = self.scalar(a), self.scalar(b)
+        if not (left.is_float or right.is_float or symbol == "/"):
+            return self._integer_binary(symbol, a, b)
+        if symbol in ("&", "|", "^", "<<", ">>"):
+            raise unsupported(f"`{symbol}` takes integers, not {left} and {right}.")
+        if symbol == "**" and left.is_float and right.is_integer:
+            a = self.cast(a, promote(left.dtype, "float32"))
+            return self.result(f"float_power({a.code}, {b.code})", a.kind.dtype, a, b)
+        dtype = promote(left.dtype, right.dtype) if left.is_float or right.is_float else "float64"
+        if symbol in ("//", "%", "**") or "uint8" in (left.dtype, right.dtype):
+            dtype = promote(dtype, "float32")
+        a, b = self.widen(dtype, a, b)
+        value = self.result(f"({a.code} {symbol} {b.code})", dtype, a, b)
+        if value.kind.value is None and symbol in ("+", "-", "*"):
+            self.count(flops=1, fmas=symbol != "*" and (a.is_product or b.is_product))
+            return value._replace(is_product=symbol == "*")
+        return value
+
+    def _integer_binary(self, symbol: str, a: Value, b: Value) -> Value:
+        """Integer arithmetic is 64-bit, and unsigned only if both sides are."""
+        if a.kind.dtype == b.kind.dtype == "bool" and symbol in ("&", "|", "^"):
+            return self.result(f"({a.code} {symbol} {b.code})", "bool", a, b)
+        is_unsigned = a.kind.is_unsigned and (b.kind.is_unsigned or symbol in ("<<", ">>"))
+        may_be_huge = is_unsigned and "uint64" in (a.kind.dtype, b.kind.dtype)
+        dtype = "uint64" if is_unsigned else "int64"
+        a, b = self.cast(a, dtype), self.cast(b, dtype)
+        x, y, known = a.code, b.code, b.kind.value
+        power_of_two = known is not None and known > 0 and known & (known - 1) == 0
+        if symbol == "%" and power_of_two:
+            code = f"({x} & {known - 1})"
+        elif symbol in ("//", "%"):
+            function = "floor_divide" if symbol == "//" else "remainder"
+            code = f"as_int({function}(unsigned({x}), unsigned({y})))" if may_be_huge else f"{function}({x}, {y})"
+        elif symbol == ">>":
+            code = f"{'shift_right_unsigned' if may_be_huge else 'shift_right'}({x}, {y})"
+        elif symbol in ("<<", "**"):
+            code = f"{'shift_left' if symbol == '<<' else 'integer_power'}({x}, {y})"
+        elif symbol in ("+", "-", "*"):
+            code = f"wrap({x} {symbol} {y})"
+        else:
+            code = f"({x} {symbol} {y})"
+        return self.result(code, dtype, a, b)
+
+    def compare(self, symbol: str, a: Value, b: Value) -> Value:
+        dtype = promote(self.scalar(a).dtype, self.scalar(b).dtype)
+        if dtype == "float64":  # against a constant that the narrow type holds exactly, the compiler stays narrow
+            a, b = self._shrink(a, b.kind), self._shrink(b, a.kind)
+            dtype = promote(a.kind.dtype, b.kind.dtype)
+        a, b = self.widen(dtype, a, b)
+        return self.result(f"({self.numeric(a)} {symbol} {self.numeric(b)})", "bool", a, b)
+
+    def _shrink(self, value: Value, other: Scalar) -> Value:
+        if value.kind.value is None or not other.is_narrow_float:
+            return value
+        narrow = self.cast(value, other.dtype)
+        return narrow if float(narrow.kind.value) == float(value.kind.value) else value
+
+    def unary(self, operator: ast.unaryop, value: Value) -> Value:
+        kind = self.scalar(value)
+        if isinstance(operator, ast.Not) or (isinstance(operator, ast.Invert) and kind.dtype == "bool"):
+            return self.result(f"logical_not({self.truth(value).code})", "bool", value)
+        if kind.is_float and isinstance(operator, ast.Invert):
+            raise unsupported(f"`~` takes an integer, not {kind}.")
+        value = value if kind.is_float else self.cast(value, "uint64" if kind.is_unsigned else "int64")
+        symbol = {ast.USub: "-", ast.UAdd: "+", ast.Invert: "~"}[type(operator)]
+        code = f"({symbol}{value.code})" if kind.is_float else f"wrap({symbol}{value.code})"
+        return self.result(code, value.kind.dtype, value)
+
+    def truth(self, value: Value) -> Value:
+        return self.cast(value, BOOL.dtype)
+
+
+def _describe(kind: Scalar) -> str:
+    article = "an" if kind.dtype[0] == "i" else "a"
+    return f"{article} {kind} one" if kind.value is None else f"the {kind} constant {kind.value:g}"

@@ -1,0 +1,102 @@
+"""Translates assignments, and keeps the lines of code that have been written so far."""
+
+import ast
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FunctionType
+
+from fa_course.emulator.result import Location
+from fa_course.emulator.translate.arithmetic import SYMBOLS
+from fa_course.emulator.translate.calls import Calls
+from fa_course.emulator.translate.cuda_rules import mark_written
+from fa_course.emulator.translate.kinds import ArrayKind, Value, unsupported
+from fa_course.emulator.translate.program import Program
+
+
+class Assignments(Calls):
+    def __init__(self, program: Program, function: FunctionType) -> None:
+        super().__init__(program, function)
+        self.lines: list[tuple[str, Location]] = []
+        self.depth = 0
+
+    def emit(self, code: str) -> int:
+        """Add a line, and return its number so that `complete` can add to it."""
+        self.lines.append(("    " * self.depth + code, self.location))
+        return len(self.lines) - 1
+
+    def complete(self, line: int, code: str) -> None:
+        start, location = self.lines[line]
+        self.lines[line] = start + code, location
+
+    @contextmanager
+    def suite(self, header: str) -> Iterator[int]:
+        line = self.emit(header)
+        self.depth += 1
+        yield line
+        if len(self.lines) == line + 1:
+            self.emit("pass")
+        self.depth -= 1
+
+    def hold(self, value: Value) -> Value:
+        """Evaluate something now, to use it later or several times."""
+        holder = self.temporary()
+        self.emit(f"{holder} = {value.code}")
+        return self.read(holder, value.kind)
+
+    def assign(self, target: ast.expr, value: Value) -> None:
+        match target:
+            case ast.Name(id=name):
+                on_chip = isinstance(value.kind, ArrayKind) and value.kind.origins & {"<shared>", "<local>"}
+                self.emit(f"v_{name} = {value.code}" + (f".named({name!r})" if on_chip else ""))
+                self.variables[name] = value.kind
+            case ast.Tuple(elts=targets) | ast.List(elts=targets):
+                for part, item in zip(targets, self._spread(value, len(targets)), strict=True):
+                    self.assign(part, item)
+            case ast.Subscript():
+                self._store(target, *self._place(target), value)
+            case _:
+                raise unsupported(f"a kernel cannot assign to `{ast.unparse(target)}`.")
+
+    def _spread(self, value: Value, count: int) -> list[Value]:
+        """The items on the right of `a, b = ...`, all evaluated before any is assigned."""
+        value = self.hold(value)
+        if isinstance(value.kind, ArrayKind) and value.kind.ndim:
+            return [self.hold(self.element(value, f"({i},)", value.kind.ndim - 1)) for i in range(count)]
+        items = self.unpack(value)
+        if len(items) != count:
+            raise unsupported(f"{len(items)} values cannot be assigned to {count} targets.")
+        return items
+
+    def _place(self, target: ast.Subscript) -> tuple[Value, str, int]:
+        array = self.expression(target.value)
+        if not isinstance(array.kind, ArrayKind):
+            raise unsupported(f"{array.kind} cannot be changed.", "Use a cuda.local.array.")
+        mark_written(self, array)
+        return array, *self.index(array.kind, target.slice)
+
+    def _store(self, target: ast.Subscript, array: Value, index: str, ndim: int, value: Value) -> None:
+        self.node = target
+        self.cost += 1
+        if ndim == 0:
+            self.emit(f"{array.code}.store({self.site()}, m, {index}, {self.cast(value, array.kind.dtype).code})")
+            return
+        if not isinstance(value.kind, ArrayKind):
+            value = self.cast(value, array.kind.dtype)
+        elif (value.kind.dtype, value.kind.ndim) != (array.kind.dtype, ndim):
+            raise unsupported(f"{value.kind} cannot be assigned to this slice.", "Copy it in a loop.")
+        self.emit(f"batch.fill({self.site()}, m, {array.code}.sub(m, {index}), {value.code})")
+
+    def update(self, node: ast.AugAssign) -> None:
+        """`target += value` and its like."""
+        target, symbol = node.target, SYMBOLS.get(type(node.op))
+        if symbol is None:
+            raise unsupported("a kernel cannot use `@=`.", "Write the product as a loop.")
+        if not isinstance(target, ast.Subscript):
+            self.assign(target, self.binary(symbol, self.expression(target), self.expression(node.value)))
+            return
+        array, index, ndim = self._place(target)
+        array = array if array.code.isidentifier() else self.hold(array)
+        index = self.hold(Value(index, None)).code
+        self.node = target
+        old = self.element(array, index, ndim)
+        self._store(target, array, index, ndim, self.binary(symbol, old, self.expression(node.value)))

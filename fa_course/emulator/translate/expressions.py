@@ -1,0 +1,348 @@
+"""Translates expressions: names, tuples, attributes, indexing and conditions."""
+
+import ast
+import builtins
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from fa_course.emulator.errors import KernelError
+from fa_course.emulator.result import Location, Operation
+from fa_course.emulator.translate import registry
+from fa_course.emulator.translate.arithmetic import SYMBOLS, Arithmetic
+from fa_course.emulator.translate.kinds import (
+    DTYPES,
+    INT32,
+    INT64,
+    NONE,
+    ArrayKind,
+    Builtin,
+    DType,
+    Kind,
+    Scalar,
+    Static,
+    TupleKind,
+    Value,
+    forget_value,
+    unify,
+    unsupported,
+)  # fmt: skip
+from fa_course.emulator.translate.program import Program
+
+SEE_THE_MANUAL = "docs/emulator.md lists what a kernel may use."
+POSITIONS = {
+    "cuda.threadIdx": "thread_index",
+    "cuda.blockIdx": "block_index",
+    "cuda.blockDim": "block",
+    "cuda.gridDim": "grid",
+}
+
+
+class Expressions(Arithmetic):
+    """`variables` holds the type of each variable at the statement being translated."""
+
+    def __init__(self, program: Program, function: FunctionType) -> None:
+        super().__init__(program, Location(function.__code__.co_filename, function.__code__.co_firstlineno))
+        self.function = function
+        self.variables: dict[str, Kind] = {}
+        self.node: ast.expr | None = None  # the call or subscript being translated
+        self._serial = itertools.count()
+
+    def temporary(self, prefix: str = "t") -> str:
+        return f"{prefix}{next(self._serial)}"
+
+    def new_tally(self) -> str:
+        """Start counting threads afresh, since the mask may have changed. Returns the tally's name."""
+        self.tally, self.repeats = self.program.tallies, 1
+        self.program.tallies += 1
+        return f"n[{self.tally}]"
+
+    def site(self, operation: Operation = "element") -> str:
+        assert self.node is not None
+        key = Location(self.location.file, self.node.lineno), self.node.col_offset, operation
+        return f"s{self.program.sites.setdefault(key, len(self.program.sites))}"
+
+    def expression(self, node: ast.expr) -> Value:
+        try:
+            return self._expression(node)
+        except KernelError as error:
+            file = self.location.file
+            raise error.locate(file, node.lineno, self.program.source_line(file, node.lineno)) from None
+
+    def _expression(self, node: ast.expr) -> Value:
+        match node:
+            case ast.Constant():
+                return self.lift(node.value, repr(node.value))
+            case ast.Name():
+                return self.name(node.id)
+            case ast.Tuple():
+                return self.pack(self.unstar(node.elts))
+            case ast.Attribute():
+                return self.attribute(self.expression(node.value), node.attr)
+            case ast.Subscript():
+                return self.subscript(node)
+            case ast.Call():
+                return self.call(node)
+            case ast.UnaryOp():
+                return self.unary(node.op, self.expression(node.operand))
+            case ast.BinOp() if type(node.op) in SYMBOLS:
+                return self._binary(node)
+            case ast.Compare():
+                return self._comparison(self.expression(node.left), node.ops, node.comparators)
+            case ast.BoolOp():
+                return self._logical(node.op, node.values)
+            case ast.IfExp():
+                sides = (lambda: self.expression(node.body)), (lambda: self.expression(node.orelse))
+                return self._conditional(self.expression(node.test), *sides)
+        raise unsupported(f"a kernel cannot use `{ast.unparse(node)}`.", SEE_THE_MANUAL)
+
+    def call(self, node: ast.Call) -> Value:
+        raise NotImplementedError
+
+    def name(self, name: str) -> Value:
+        code = self.function.__code__
+        if name in self.variables:
+            return self.read(f"v_{name}", self.variables[name])
+        if name in code.co_varnames:
+            raise KernelError("uninitialized", f"`{name}` is used before it is assigned.", "Give it a value first.")
+        try:
+            if name in code.co_freevars:
+                value = (self.function.__closure__ or ())[code.co_freevars.index(name)].cell_contents
+            else:
+                value = self.function.__globals__[name] if name in self.function.__globals__ else vars(builtins)[name]
+        except (KeyError, ValueError):
+            raise unsupported(
+                f"`{name}` is not defined.", "Check its spelling, and define or import it first."
+            ) from None
+        return self.lift(value, name)
+
+    def read(self, code: str, kind: Kind) -> Value:
+        """A value that is stored somewhere, or the constant that it is known to be."""
+        if isinstance(kind, Scalar) and kind.value is not None:
+            return self.number(kind.value, kind)
+        return Value(code, kind)
+
+    def lift(self, value: Any, name: str) -> Value:
+        """A Python object from outside the kernel, frozen as it is now."""
+        if (scalar := registry.scalar_kind(value)) is not None:
+            return self.number(value, scalar)
+        if isinstance(value, tuple):
+            packed = self.pack([self.lift(item, name) for item in value])
+            return Value(packed.code, replace(packed.kind, fields=getattr(value, "_fields", ())))
+        if isinstance(value, np.ndarray) and value.dtype.name in DTYPES:
+            frozen = value.astype(value.dtype.name, order="C")
+            kind = ArrayKind(value.dtype.name, value.ndim, frozenset(["<constant>"]))
+            return Value(f"batch.constant({name!r}, {self.program.constant(frozen)})", kind)
+        if (known := registry.recognise(value)) is not None:
+            return self.builtin(known.name) if isinstance(known, Builtin) else Value("None", known)
+        if value is None or isinstance(value, str | ModuleType) or callable(value):
+            return Value(repr(value) if isinstance(value, str) else "None", Static(value))
+        raise unsupported(
+            f"a kernel cannot use `{name}`, which is a {type(value).__name__}.",
+            "Use a number, a tuple or a NumPy array.",
+        )
+
+    def builtin(self, name: str) -> Value:
+        if name == "cuda.laneid":
+            return Value("threads.lane", INT32)
+        return Value("32", INT32) if name == "cuda.warpsize" else Value("None", Builtin(name))
+
+    def pack(self, items: Sequence[Value]) -> Value:
+        return Value(f"({''.join(f'{item.code}, ' for item in items)})", TupleKind(tuple(item.kind for item in items)))
+
+    def unpack(self, value: Value) -> list[Value]:
+        """The items of a tuple. Their code must run in order, since the first evaluates the tuple."""
+        if not isinstance(value.kind, TupleKind):
+            raise unsupported(f"a tuple is needed here, not {value.kind}.")
+        holder, items = self.temporary(), []
+        source = f"({holder} := {value.code})"
+        for position, kind in enumerate(value.kind.items):
+            items.append(self.read(f"{source}[{position}]", kind))
+            source = holder if items[-1].code.startswith(source) else source
+        return items
+
+    def unstar(self, nodes: Sequence[ast.expr]) -> list[Value]:
+        values = []
+        for node in nodes:
+            values += (
+                self.unpack(self.expression(node.value)) if isinstance(node, ast.Starred) else [self.expression(node)]
+            )
+        return values
+
+    def attribute(self, owner: Value, name: str) -> Value:
+        match owner.kind:
+            case Builtin(name=parent) if parent in POSITIONS and name in ("x", "y", "z"):
+                return Value(f"threads.{POSITIONS[parent]}[{'xyz'.index(name)}]", INT32)
+            case Builtin(name=parent) if registry.is_known(f"{parent}.{name}"):
+                return self.builtin(f"{parent}.{name}")
+            case Builtin(name=parent) if (found := registry.real_object(f"{parent}.{name}")) is not None:
+                return self.lift(found, f"{parent}.{name}")
+            case Static(value=ModuleType() as module) if hasattr(module, name):
+                return self.lift(getattr(module, name), f"{module.__name__}.{name}")
+            case TupleKind(fields=fields, items=items) if name in fields:
+                return self.read(f"{owner.code}[{fields.index(name)}]", items[fields.index(name)])
+            case DType() if name == "type":
+                return owner
+            case ArrayKind(ndim=ndim) if name in ("shape", "strides"):
+                return Value(
+                    f"{owner.code}.{'shape' if name == 'shape' else 'byte_strides()'}", TupleKind((INT64,) * ndim)
+                )
+            case ArrayKind() if name == "size":
+                return Value(f"math.prod({owner.code}.shape)", INT64)
+            case ArrayKind(ndim=ndim, dtype=dtype) if name in ("ndim", "itemsize"):
+                return self.number(ndim if name == "ndim" else np.dtype(dtype).itemsize, replace(INT64, computed=True))
+            case ArrayKind(dtype=dtype) if name == "dtype":
+                return Value("None", DType(dtype))
+            case ArrayKind() if name == "T":
+                return Value(f"{owner.code}.transpose()", owner.kind)
+        raise unsupported(f"the emulator does not know `.{name}` of {owner.kind}.", SEE_THE_MANUAL)
+
+    def integer(self, value: Value) -> str:
+        if not isinstance(value.kind, Scalar) or value.kind.is_float:
+            raise unsupported(
+                f"an integer is needed here, not {value.kind}.", "Divide with // and not /, or use int()."
+            )
+        return self.cast(value, "int64").code
+
+    def integers(self, value: Value) -> tuple[str, int]:
+        """Code for an integer or a tuple of integers, as a tuple; and its length."""
+        if not isinstance(value.kind, TupleKind):
+            return f"({self.integer(value)},)", 1
+        if all(isinstance(kind, Scalar) and kind.is_integer for kind in value.kind.items):
+            return value.code, len(value.kind.items)
+        return f"({', '.join(map(self.integer, self.unpack(value)))},)", len(value.kind.items)
+
+    def index(self, array: ArrayKind, node: ast.expr) -> tuple[str, int]:
+        """Code for an index into an array, and the number of axes that the result has."""
+        parts = node.elts if isinstance(node, ast.Tuple) else [node]
+        slices = sum(isinstance(part, ast.Slice) for part in parts)
+        if slices:
+            code, length = f"({', '.join(map(self._index_part, parts))},)", len(parts)
+        else:
+            code, length = self.integers(self.expression(node))
+        if length > array.ndim:
+            raise unsupported(f"{length} indices are too many for {array}.", "Check the shape of what you passed.")
+        return code, array.ndim - length + slices
+
+    def _index_part(self, node: ast.expr) -> str:
+        if not isinstance(node, ast.Slice):
+            return self.integer(self.expression(node))
+        bounds = (
+            "None" if part is None else self.integer(self.expression(part))
+            for part in (node.lower, node.upper, node.step)
+        )
+        return f"slice({', '.join(bounds)})"
+
+    def subscript(self, node: ast.Subscript) -> Value:
+        owner = self.expression(node.value)
+        if isinstance(owner.kind, TupleKind):
+            if isinstance(node.slice, ast.Slice):
+                return self._tuple_slice(owner, node.slice)
+            return self.item(owner, self.expression(node.slice))
+        if not isinstance(owner.kind, ArrayKind):
+            raise unsupported(f"{owner.kind} cannot be indexed.")
+        index, ndim = self.index(owner.kind, node.slice)
+        self.node = node
+        return self.element(owner, index, ndim)
+
+    def element(self, array: Value, index: str, ndim: int) -> Value:
+        """An element of an array, or a sub-array if `ndim` axes remain."""
+        self.cost += 3 if ndim else 0
+        if ndim:
+            return Value(f"{array.code}.sub(m, {index})", replace(array.kind, ndim=ndim))
+        return Value(f"{array.code}.load({self.site()}, m, {index})", array.kind.element)
+
+    def item(self, items: Value, index: Value) -> Value:
+        kinds, code = items.kind.items, self.integer(index)
+        if index.kind.value is not None:
+            if not -len(kinds) <= index.kind.value < len(kinds):
+                raise KernelError(
+                    "out_of_bounds", f"index {index.kind.value} is outside {items.kind}.", "Check the index."
+                )
+            return self.read(f"{items.code}[{code}]", kinds[index.kind.value])
+        if len({str(kind) for kind in kinds}) != 1:
+            raise unsupported(f"{items.kind} takes only a constant index.", "Give all its items one type.")
+        common = forget_value(kinds[0])
+        for kind in kinds[1:]:
+            common = unify(common, kind, "an item")
+        return Value(f"pick(m, {items.code}, {code})", common)
+
+    def _tuple_slice(self, items: Value, node: ast.Slice) -> Value:
+        bounds = [part and self.expression(part).kind for part in (node.lower, node.upper, node.step)]
+        if any(bound and not (isinstance(bound, Scalar) and isinstance(bound.value, int)) for bound in bounds):
+            raise unsupported("a tuple can be sliced only by constants.")
+        part = slice(*(bound and bound.value for bound in bounds))
+        return Value(f"{items.code}[{part}]", TupleKind(items.kind.items[part]))
+
+    def _binary(self, node: ast.BinOp) -> Value:
+        a, b = self.expression(node.left), self.expression(node.right)
+        if isinstance(node.op, ast.Add) and isinstance(a.kind, TupleKind) and isinstance(b.kind, TupleKind):
+            return Value(f"({a.code} + {b.code})", TupleKind(a.kind.items + b.kind.items))
+        value = self.binary(SYMBOLS[type(node.op)], a, b)
+        if value.kind.value is not None and not any(isinstance(part, ast.Name) for part in ast.walk(node)):
+            return Value(value.code, replace(value.kind, computed=False))  # Python has folded it before Numba looks
+        return value
+
+    def _comparison(self, left: Value, operators: Sequence[ast.cmpop], rest: Sequence[ast.expr]) -> Value:
+        right = self.expression(rest[0])
+        if len(operators) == 1:
+            return self._compare(operators[0], left, right)
+        holder = self.temporary()
+        kept = self.read(f"({holder} := {right.code})", right.kind)
+        return self._conditional(
+            self._compare(operators[0], left, kept),
+            lambda: self._comparison(self.read(holder, right.kind), operators[1:], rest[1:]),
+            lambda: self.lift(False, ""),
+        )
+
+    def _compare(self, operator: ast.cmpop, a: Value, b: Value) -> Value:
+        static = isinstance(a.kind, Static | DType) and isinstance(b.kind, Static | DType)
+        if isinstance(operator, ast.Is | ast.IsNot | ast.Eq | ast.NotEq) and (static or NONE in (a.kind, b.kind)):
+            return self.lift((a.kind == b.kind) == isinstance(operator, ast.Is | ast.Eq), "")
+        if isinstance(operator, ast.In | ast.NotIn) and isinstance(b.kind, TupleKind):
+            holder = self.temporary()
+            found = Value(f"(({holder} := {a.code}) is None)", Scalar("bool"))
+            for item in self.unpack(b):
+                found = self.binary("|", found, self.compare("==", self.read(holder, a.kind), item))
+            return found if isinstance(operator, ast.In) else self.unary(ast.Not(), found)
+        if type(operator) not in SYMBOLS:
+            raise unsupported(f"a kernel cannot compare {a.kind} with {b.kind} in this way.", SEE_THE_MANUAL)
+        return self.compare(SYMBOLS[type(operator)], a, b)
+
+    def _logical(self, operator: ast.boolop, nodes: Sequence[ast.expr]) -> Value:
+        first = self.expression(nodes[0])
+        if len(nodes) == 1:
+            return first
+        holder = self.temporary()
+        condition = self.read(f"({holder} := {first.code})", first.kind)
+        stop = (
+            self.lift(isinstance(operator, ast.Or), "")
+            if first.kind == Scalar("bool")
+            else self.read(holder, first.kind)
+        )
+        sides = (lambda: self._logical(operator, nodes[1:])), (lambda: stop)
+        return self._conditional(condition, *(sides if isinstance(operator, ast.And) else sides[::-1]))
+
+    def _conditional(self, condition: Value, if_true: Callable[[], Value], if_false: Callable[[], Value]) -> Value:
+        condition = self.truth(condition)
+        if condition.kind.value is not None:
+            return if_true() if condition.kind.value else if_false()
+        outer, sides = (self.tally, self.repeats), []
+        for side in (if_true, if_false):
+            self.new_tally()
+            tally, counted = self.tally, len(self.work)
+            sides.append((side(), tally if len(self.work) > counted else None))
+        self.tally, self.repeats = outer
+        self.cost += 8
+        what = "This conditional expression"
+        kind = forget_value(unify(sides[0][0].kind, sides[1][0].kind, what.lower()))
+        codes = [(self.convert(value, kind, what), tally) for value, tally in sides]
+        lambdas = [
+            f"lambda m: {code}" if tally is None else f"lambda m: m.tally(n, {tally}) or {code}"
+            for code, tally in codes
+        ]
+        return Value(f"choose(m, {condition.code}, {', '.join(lambdas)})", kind)

@@ -1,0 +1,52 @@
+"""What a `for` loop can run over: ranges, tuples and arrays, also through `enumerate` and `zip`."""
+
+import ast
+from collections.abc import Callable
+from typing import NamedTuple
+
+from fa_course.emulator.translate.assignments import Assignments
+from fa_course.emulator.translate.kinds import INT64, ArrayKind, RangeKind, Scalar, TupleKind, Value, unsupported
+
+
+class Sequence(NamedTuple):
+    """A length, and a way to the item of each turn."""
+
+    length: Value
+    item: Callable[[Value], Value]
+
+
+def sequence(t: Assignments, node: ast.expr) -> Sequence:
+    if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and not node.keywords:
+        function = getattr(t.expression(node.func).kind, "value", None)
+        if function is enumerate and len(node.args) in (1, 2):
+            inner = sequence(t, node.args[0])
+            start = t.hold(t.expression(node.args[1])) if node.args[1:] else t.lift(0, "")
+            return Sequence(inner.length, lambda turn: t.pack([t.binary("+", turn, start), inner.item(turn)]))
+        if function is zip and node.args:
+            parts = [sequence(t, arg) for arg in node.args]
+            length = parts[0].length
+            for part in parts[1:]:
+                length = t.result(f"smaller({length.code}, {part.length.code})", "int64", length, part.length)
+            return Sequence(length, lambda turn: t.pack([part.item(turn) for part in parts]))
+    value = t.expression(node)
+    match value.kind:
+        case RangeKind(known=range() as known, dtype=dtype):
+            plain = (known.start, known.step) == (0, 1)
+            template = "{}" if plain else f"({known.start} + {{}} * {known.step})"
+            return Sequence(t.lift(len(known), ""), lambda turn: Value(template.format(turn.code), Scalar(dtype)))
+        case RangeKind(dtype=dtype):
+            bounds = t.hold(value).code
+            length = Value(f"range_length({bounds})", INT64)
+            return Sequence(length, lambda turn: Value(f"({bounds}[0] + {turn.code} * {bounds}[2])", Scalar(dtype)))
+        case TupleKind(items=items):
+            held = t.hold(value)
+            return Sequence(t.lift(len(items), ""), lambda turn: t.item(held, turn))
+        case ArrayKind(ndim=ndim) if ndim:
+            array = t.hold(value)
+
+            def row(turn: Value) -> Value:
+                t.node = node
+                return t.element(array, f"({turn.code},)", ndim - 1)
+
+            return Sequence(Value(f"{array.code}.shape[0]", INT64), row)
+    raise unsupported(f"a kernel cannot loop over {value.kind}.", "Loop over a range.")

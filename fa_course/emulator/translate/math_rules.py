@@ -1,0 +1,308 @@
+"""Python's built-in functions, `math`, `cuda.libdevice` and `cuda.fp16`."""
+
+import math
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from fa_course.emulator.machine import numbers
+from fa_course.emulator.translate.expressions import Expressions
+from fa_course.emulator.translate.kinds import (
+    INT64,
+    NOTHING,
+    ArrayKind,
+    RangeKind,
+    Scalar,
+    Static,
+    TupleKind,
+    Value,
+    promote,
+    unsupported,
+)  # fmt: skip
+from fa_course.emulator.translate.registry import RULES, rule
+
+UNARY: dict[str, Callable[..., Any]] = {
+    "acos": np.arccos, "acosh": np.arccosh, "asin": np.arcsin, "asinh": np.arcsinh, "atan": np.arctan,
+    "atanh": np.arctanh, "cbrt": np.cbrt, "ceil": np.ceil, "cos": np.cos, "cosh": np.cosh, "degrees": np.degrees,
+    "exp": np.exp, "exp2": np.exp2, "expm1": np.expm1, "fabs": np.abs, "floor": np.floor, "log": np.log,
+    "log10": np.log10, "log1p": np.log1p, "log2": np.log2, "radians": np.radians, "sin": np.sin, "sinh": np.sinh,
+    "sqrt": np.sqrt, "tan": np.tan, "tanh": np.tanh, "trunc": np.trunc,
+    **{name: numbers.elementwise(getattr(math, name)) for name in ("erf", "erfc", "gamma", "lgamma")},
+}  # fmt: skip
+BINARY: dict[str, Callable[..., Any]] = {
+    "atan2": np.arctan2, "copysign": np.copysign, "fmod": np.fmod, "hypot": np.hypot, "nextafter": np.nextafter,
+    "pow": np.power, "remainder": numbers.elementwise(math.remainder),
+}  # fmt: skip
+KEEP_FLOAT16 = {"sin", "cos", "ceil", "floor", "sqrt", "log", "log2", "log10", "exp", "exp2", "fabs", "trunc"}
+LIBRARY_UNARY: dict[str, Callable[..., Any]] = UNARY | {
+    "exp10": lambda x: np.power(x.dtype.type(10), x),
+    "normcdf": numbers.elementwise(lambda x: math.erfc(-x / math.sqrt(2)) / 2),
+    "rint": np.rint,
+    "nearbyint": np.rint,
+    "round": lambda x: np.trunc(x) + np.trunc(2 * (x - np.trunc(x))),
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "saturate": lambda x: np.fmin(np.fmax(x, 0), 1),
+    "tgamma": UNARY["gamma"],
+}
+LIBRARY_BINARY: dict[str, Callable[..., Any]] = BINARY | {"fmax": np.fmax, "fmin": np.fmin, "fdivide": np.divide}
+
+
+def apply(t: Expressions, function: Callable[..., Any], dtype: str, *args: Value, gives: str = "") -> Value:
+    """A NumPy function of arguments that are all cast to one type."""
+    operands = t.widen(dtype, *args)
+    t.cost += 2
+    code = f"{t.program.constant(function)}({', '.join(operand.code for operand in operands)})"
+    return t.result(code, gives or dtype, *operands)
+
+
+def float_type(t: Expressions, *args: Value, least: str = "float32") -> str:
+    """The type in which `math` works on these arguments."""
+    kinds = [t.scalar(arg) for arg in args]
+    return promote(least, *(kind.dtype for kind in kinds)) if any(kind.is_float for kind in kinds) else "float64"
+
+
+def define(
+    name: str, function: Callable[..., Any], arity: int, dtype: str = "", least: str = "float32", gives: str = ""
+) -> None:
+    """Add a rule for a function of floats: of one `dtype`, or else of whatever it is given."""
+
+    def translate(t: Expressions, *args: Value) -> Value:
+        if len(args) != arity:
+            raise unsupported(f"`{name}` takes {arity} argument{'s' * (arity > 1)} in a kernel, not {len(args)}.")
+        return apply(
+            t,
+            function,
+            dtype or float_type(t, *args, least=least),
+            *(t.cast(a, dtype) if dtype else a for a in args),
+            gives=gives,
+        )
+
+    RULES[name] = translate
+
+
+def _define_all() -> None:
+    for arity, table in ((1, UNARY), (2, BINARY)):
+        for name, function in table.items():
+            define(f"math.{name}", function, arity, least="float16" if name in KEEP_FLOAT16 else "float32")
+            if isinstance(function, np.ufunc) and function is not np.abs:
+                define(f"np.{function.__name__}", function, arity)
+    for arity, table in ((1, LIBRARY_UNARY), (2, LIBRARY_BINARY)):
+        for name, function in table.items():
+            define(f"cuda.libdevice.{name}", function, arity, "float64")
+            define(f"cuda.libdevice.{name}f", function, arity, "float32")
+    for name in ("cos", "exp", "exp10", "log", "log10", "log2", "sin", "tan", "tanh", "pow", "fdivide"):
+        RULES[f"cuda.libdevice.fast_{name}f"] = RULES[f"cuda.libdevice.{name}f"]
+    for name, function in {"fadd": np.add, "fsub": np.subtract, "fmul": np.multiply, "fdiv": np.divide}.items():
+        define(f"cuda.libdevice.{name}_rn", function, 2, "float32")
+    for name, function in {"frcp": np.reciprocal, "fsqrt": np.sqrt, "frsqrt": LIBRARY_UNARY["rsqrt"]}.items():
+        define(f"cuda.libdevice.{name}_rn", function, 1, "float32")
+    for name in ("isnan", "isinf", "isfinite"):
+        define(f"math.{name}", getattr(np, name), 1, gives="bool")
+    define("cuda.cbrt", np.cbrt, 1)
+
+    for name in (
+        "sin",
+        "cos",
+        "log",
+        "log2",
+        "log10",
+        "exp",
+        "exp2",
+        "exp10",
+        "sqrt",
+        "rsqrt",
+        "ceil",
+        "floor",
+        "rint",
+        "trunc",
+        "tanh",
+    ):
+        define(f"cuda.fp16.h{name}", LIBRARY_UNARY[name], 1, "float16")
+    for name, function in {"abs": np.abs, "neg": np.negative, "rcp": np.reciprocal, "tanh_approx": np.tanh}.items():
+        define(f"cuda.fp16.h{name}", function, 1, "float16")
+    for name, function in {"div": np.divide, "max": np.fmax, "min": np.fmin}.items():
+        define(f"cuda.fp16.h{name}", function, 2, "float16")
+    for name, symbol in {
+        "add": "+",
+        "sub": "-",
+        "mul": "*",
+        "eq": "==",
+        "ne": "!=",
+        "lt": "<",
+        "le": "<=",
+        "gt": ">",
+        "ge": ">=",
+    }.items():
+        RULES[f"cuda.fp16.h{name}"] = _half_operator(symbol)
+
+
+def _half_operator(symbol: str) -> Callable[..., Value]:
+    def translate(t: Expressions, a: Value, b: Value) -> Value:
+        a, b = t.cast(a, "float16"), t.cast(b, "float16")
+        if symbol == "!=":  # false for NaN, unlike the operator
+            return apply(t, lambda x, y: (x < y) | (x > y), "float16", a, b, gives="bool")
+        return t.binary(symbol, a, b) if symbol in ("+", "-", "*") else t.compare(symbol, a, b)
+
+    return translate
+
+
+_define_all()
+
+
+def _fused(t: Expressions, dtype: str, *args: Value) -> Value:
+    t.count(flops=2, fmas=1)
+    return apply(t, numbers.fma, dtype, *args)
+
+
+@rule("cuda.fma")
+def _fma(t: Expressions, a: Value, b: Value, c: Value) -> Value:
+    return _fused(t, float_type(t, a, b, c), a, b, c)
+
+
+@rule("cuda.libdevice.fmaf", "cuda.libdevice.fmaf_rn")
+def _fmaf(t: Expressions, a: Value, b: Value, c: Value) -> Value:
+    return _fused(t, "float32", a, b, c)
+
+
+@rule("cuda.fp16.hfma")
+def _hfma(t: Expressions, a: Value, b: Value, c: Value) -> Value:
+    return _fused(t, "float16", a, b, c)
+
+
+@rule("cuda.libdevice.float_as_int")
+def _float_as_int(t: Expressions, x: Value) -> Value:
+    return t.result(f"reinterpret({t.cast(x, 'float32').code}, 'float32', 'int32')", "int32", x)
+
+
+@rule("cuda.libdevice.int_as_float")
+def _int_as_float(t: Expressions, x: Value) -> Value:
+    return t.result(f"reinterpret({t.integer(x)}, 'int32', 'float32')", "float32", x)
+
+
+@rule("math.pow")
+def _math_pow(t: Expressions, base: Value, exponent: Value) -> Value:
+    if t.scalar(base).is_float and t.scalar(exponent).dtype == "int32":
+        return t.binary("**", base, exponent)
+    return apply(t, np.power, float_type(t, base, exponent), base, exponent)
+
+
+@rule("math.ldexp")
+def _ldexp(t: Expressions, x: Value, exponent: Value) -> Value:
+    x = t.cast(x, float_type(t, x))
+    return t.result(f"np.ldexp({x.code}, np.int32({t.cast(exponent, 'int32').code}))", x.kind.dtype, x, exponent)
+
+
+@rule("math.frexp")
+def _frexp(t: Expressions, x: Value) -> Value:
+    x = t.cast(x, float_type(t, x))
+    kind = TupleKind((Scalar(x.kind.dtype), Scalar("int32")))
+    return Value(f"tuple(map(from_memory, np.frexp({x.code})))", kind)
+
+
+@rule("math.modf")
+def _modf(t: Expressions, x: Value) -> Value:
+    dtype = float_type(t, x)
+    return Value(f"np.modf({t.cast(x, dtype).code})", TupleKind((Scalar(dtype),) * 2))
+
+
+def _extreme(t: Expressions, args: tuple[Value, ...], on_floats: str, on_integers: str) -> Value:
+    """A GPU's minimum and maximum ignore a NaN."""
+    values = t.unpack(args[0]) if len(args) == 1 else args
+    dtype = promote(*(t.scalar(value).dtype for value in values))
+
+    def pair(a: Value, b: Value) -> Value:
+        code = f"{on_floats if a.kind.is_float else on_integers}({t.numeric(a)}, {t.numeric(b)})"
+        return t.result(f"as_int({code})" if dtype == "uint64" else code, dtype, a, b)
+
+    return reduce(pair, t.widen(dtype, *values))
+
+
+@rule("min")
+def _min(t: Expressions, first: Value, *others: Value) -> Value:
+    return _extreme(t, (first, *others), "np.fmin", "smaller")
+
+
+@rule("max")
+def _max(t: Expressions, first: Value, *others: Value) -> Value:
+    return _extreme(t, (first, *others), "np.fmax", "larger")
+
+
+@rule("abs")
+def _abs(t: Expressions, x: Value) -> Value:
+    kind = t.scalar(x)
+    if kind.dtype[0] == "i":
+        return t.cast(t.result(f"wrap(abs({x.code}))", "int64", x), kind.dtype)
+    return t.result(f"abs({x.code})", kind.dtype, x) if kind.is_float else x
+
+
+@rule("int")
+def _int(t: Expressions, x: Value) -> Value:
+    return x if t.scalar(x).is_integer else t.cast(x, "int64")
+
+
+@rule("float")
+def _float(t: Expressions, x: Value) -> Value:
+    if isinstance(x.kind, Static) and x.kind.value in ("inf", "+inf", "-inf", "nan"):
+        return t.lift(float(x.kind.value), "")
+    return x if t.scalar(x).is_float else t.cast(x, "float64")
+
+
+@rule("bool")
+def _bool(t: Expressions, x: Value) -> Value:
+    return t.truth(x)
+
+
+@rule("round")
+def _round(t: Expressions, x: Value, ndigits: Value | None = None) -> Value:
+    dtype = float_type(t, x)
+    if ndigits is None:
+        return t.cast(apply(t, np.rint, dtype, x), "int64")
+    scale = f"10.0 ** {t.cast(ndigits, 'float64').code}"
+    return t.cast(t.result(f"(np.rint({t.cast(x, 'float64').code} * {scale}) / {scale})", "float64", x, ndigits), dtype)
+
+
+@rule("pow")
+def _pow(t: Expressions, base: Value, exponent: Value) -> Value:
+    return t.binary("**", base, exponent)
+
+
+@rule("divmod")
+def _divmod(t: Expressions, a: Value, b: Value) -> Value:
+    x, y = t.read("x", a.kind), t.read("y", b.kind)
+    both = t.pack([t.binary("//", x, y), t.binary("%", x, y)])
+    return Value(f"(lambda x, y: {both.code})({a.code}, {b.code})", both.kind)
+
+
+@rule("len")
+def _len(t: Expressions, x: Value) -> Value:
+    match x.kind:
+        case ArrayKind(ndim=ndim) if ndim:
+            return Value(f"{x.code}.shape[0]", INT64)
+        case TupleKind(items=items):
+            return t.lift(len(items), "")
+        case RangeKind():
+            return Value(f"range_length({x.code})", INT64)
+    raise unsupported(f"{x.kind} has no length.")
+
+
+@rule("range")
+def _range(t: Expressions, first: Value, second: Value | None = None, step: Value | None = None) -> Value:
+    given = [bound for bound in (first, second, step) if bound is not None]
+    codes, kinds = [t.integer(bound) for bound in given], [bound.kind for bound in given]
+    if step is not None and step.kind.value == 0:
+        raise unsupported("a range's step must not be 0.")
+    if all(kind.is_unsigned for kind in kinds):
+        dtype = "uint64"
+    else:
+        dtype = "int32" if all(np.can_cast(kind.dtype, "int32") for kind in kinds) else "int64"
+    known = range(*(kind.value for kind in kinds)) if all(kind.value is not None for kind in kinds) else None
+    bounds = ["0", *codes, "1"] if second is None else [*codes, "1"][:3]
+    return Value(f"({', '.join(bounds)})", RangeKind(dtype, known))
+
+
+@rule("print")
+def _print(t: Expressions, *values: Value) -> Value:
+    texts = [v.code if isinstance(v.kind, Static) else t.numeric(Value(v.code, t.scalar(v))) for v in values]
+    return Value(f"batch.print(m, {', '.join(texts)})", NOTHING.kind)

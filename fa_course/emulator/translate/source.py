@@ -1,0 +1,69 @@
+"""Finds the syntax tree of a function, in a file or in a notebook cell."""
+
+import ast
+import linecache
+import sys
+from collections.abc import Iterator
+from functools import lru_cache
+from types import CodeType, FunctionType
+
+from fa_course.emulator.errors import KernelError
+from fa_course.emulator.result import FunctionSource
+
+
+@lru_cache(maxsize=64)
+def _definitions(text: str) -> dict[tuple[str, int], ast.FunctionDef]:
+    """Every `def` in a text, by its name and by the line of its first decorator."""
+    try:
+        tree = ast.parse(text)
+    except (SyntaxError, ValueError):
+        return {}
+    found = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
+    return {(node.name, min(part.lineno for part in [node, *node.decorator_list])): node for node in found}
+
+
+def _unfiled_texts() -> Iterator[str]:
+    """Where code without a file may have come from: `python -c`, or a cell under a magic such as `%%time`."""
+    if "-c" in sys.orig_argv[:-1]:
+        yield sys.orig_argv[sys.orig_argv.index("-c") + 1]
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    for cell in reversed(shell.history_manager.input_hist_raw if shell else []):
+        if cell.lstrip().startswith("%%"):
+            yield shell.transform_cell(cell.lstrip().partition("\n")[2])
+
+
+def _compiles_to(text: str, code: CodeType) -> bool:
+    """Whether a text holds this very function, and not another version of it."""
+
+    def essence(one: CodeType) -> tuple[object, ...]:
+        return one.co_name, one.co_names, one.co_varnames, one.co_consts, list(one.co_positions())[-2:]
+
+    pending = [compile(text, "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)]
+    while pending:
+        candidate = pending.pop()
+        if essence(candidate) == essence(code):
+            return True
+        pending += [constant for constant in candidate.co_consts if isinstance(constant, CodeType)]
+    return False
+
+
+@lru_cache(maxsize=1024)
+def find_source(function: FunctionType) -> tuple[ast.FunctionDef, FunctionSource]:
+    code = function.__code__
+    key = code.co_name, code.co_firstlineno
+    linecache.checkcache(code.co_filename)
+    text = "".join(linecache.getlines(code.co_filename, function.__globals__))
+    if key not in _definitions(text):
+        text = next((text for text in _unfiled_texts() if key in _definitions(text) and _compiles_to(text, code)), "")
+    if not text:
+        raise KernelError(
+            "unsupported",
+            f"the source of `{code.co_name}` cannot be found, and the emulator runs a kernel from its source.",
+            "Define it with `def` in a file or a notebook cell, not with exec or lambda or at the plain Python prompt. "
+            "If its file has changed since it was imported, import it again.",
+            code.co_filename,
+            code.co_firstlineno,
+        )
+    node = _definitions(text)[key]
+    lines = tuple(text.split("\n")[code.co_firstlineno - 1 : node.end_lineno])
+    return node, FunctionSource(code.co_name, code.co_filename, code.co_firstlineno, lines)
