@@ -112,6 +112,10 @@ class Attention(Operation):
         batch, heads, kv_heads, nq, nk, d = dimensions(shape)
         return (batch, heads, nq, d), (batch, kv_heads, nk, d), (batch, kv_heads, nk, d)
 
+    def axis_names(self, shape: Shape) -> tuple[str, ...]:
+        longer = {5: ("batch", "heads", "nq", "nk", "d"), 6: ("batch", "heads", "kv_heads", "nq", "nk", "d")}
+        return longer.get(len(shape), self.shape_names)
+
     def flops(self, case: Case) -> float:
         """Two products of 2 * d operations for each pair of a query and a key that it sees."""
         batch, heads, _, nq, nk, d = dimensions(case.shape)

@@ -123,6 +123,10 @@ class Operation(ABC):
         shapes = self.input_shapes(case.shape)
         return self.refusal(step, shapes, self.validate(*shapes, **case.options)[1]) is None
 
+    def axis_names(self, shape: Shape) -> tuple[str, ...]:
+        """What the numbers of one `Case.shape` mean, for an operation whose shapes come in several lengths."""
+        return self.shape_names
+
     def output_shape(self, case: Case) -> Shape:
         return self.validate(*self.input_shapes(case.shape), **case.options)[0]
 
