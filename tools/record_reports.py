@@ -18,6 +18,7 @@ from typing import Any
 from rich.progress import track
 
 from fa_course import ops
+from fa_course.bench.hashing import step_hash
 from fa_course.hardware import PROFILES
 from fa_course.kernels.step import Step
 from fa_course.reports import compiling, recorded
@@ -55,9 +56,7 @@ def fresh_entries(step: Step) -> dict[str, Any]:
     except ValueError as error:
         warnings.warn(str(error), stacklevel=1)
         return {}
-    return {
-        v.key: stored[v.key] for v in variants(step) if stored.get(v.key, {}).get("hash") == recorded.current_hash(v)
-    }
+    return {v.key: stored[v.key] for v in variants(step) if stored.get(v.key, {}).get("hash") == step_hash(step)}
 
 
 def main() -> int:

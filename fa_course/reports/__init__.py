@@ -108,7 +108,7 @@ def _step_report(variant: Variant, name: str) -> CompilerReport | MissingReport:
 def _launch(kernel: Any, args: tuple[Any, ...], block: Any = None, shared_bytes: int = 0, **unknown: Any) -> Launch:
     if not hasattr(kernel, "py_func"):
         raise TypeError(
-            f'target is a {type(kernel).__name__}: pass a @cuda.jit kernel, or a step such as fa.step("attention", "naive")'
+            f"target is a {type(kernel).__name__}: pass a @cuda.jit kernel, or a step from fa.step(ladder, name)"
         )
     if unknown:
         raise TypeError(f"a kernel's report takes block and shared_bytes, and not {', '.join(unknown)}")

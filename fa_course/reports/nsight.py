@@ -28,6 +28,9 @@ METRICS = {
 }
 
 
+ALL_METRICS = tuple(METRICS.values())
+
+
 def find_ncu() -> str:
     """The path of `ncu`: on PATH, or where the CUDA toolkit puts it."""
     homes = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"]
@@ -79,3 +82,9 @@ def parse(log: str) -> list[dict[str, float]]:
         except ValueError:  # "n/a"
             continue
     return list(launches.values())
+
+
+def as_counters(launches: Sequence[dict[str, float]]) -> dict[str, int]:
+    """Metrics under the emulator's names, summed over some launches."""
+    read = {name: metric for name, metric in METRICS.items() if all(metric in launch for launch in launches)}
+    return {name: round(sum(launch[metric] for launch in launches)) for name, metric in read.items()}

@@ -2,7 +2,7 @@
 
 import json
 import lzma
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -42,10 +42,6 @@ def write(step: Step, entries: dict[str, Any]) -> None:
     write_atomically(path_of(step), lzma.compress(text.encode()))
 
 
-def current_hash(variant: Variant) -> str:
-    return step_hash(variant.step, variant.case, variant.precision, variant.device)
-
-
 def entry_for(variant: Variant, reports: list[CompilerReport]) -> dict[str, Any]:
     """What is stored of a variant that has just been compiled."""
     kernels = [
@@ -53,10 +49,8 @@ def entry_for(variant: Variant, reports: list[CompilerReport]) -> dict[str, Any]
         for r in reports
     ]
     return {
-        "hash": current_hash(variant),
+        "hash": step_hash(variant.step),
         "architecture": variant.device.architecture,
-        "case": [variant.case.shape, dict(variant.case.options)],
-        "precision": variant.precision,
         "sizes": list(map(_sizes, variant.launches())),
         "toolkit": reports[0].toolkit,
         "kernels": kernels,
@@ -82,9 +76,7 @@ def find(variant: Variant) -> list[CompilerReport] | None:
         entry = next((e for e in entries.values() if (e["architecture"], e["sizes"]) == wanted), None)
     if entry is None:
         return None
-    shape, options = entry["case"]
-    case = replace(variant.case, shape=tuple(shape), options=options)
-    stale = entry["hash"] != current_hash(replace(variant, case=case, precision=entry["precision"]))
+    stale = entry["hash"] != step_hash(variant.step)
     return [
         CompilerReport(
             kernel["name"],

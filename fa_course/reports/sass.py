@@ -116,7 +116,8 @@ class MachineCode:
 
 
 def _mix(instructions: Iterable[Instruction]) -> Mix:
-    return Mix(instruction.opcode for instruction in instructions if instruction.opcode != "NOP")
+    """Padding does not count: NOP, and whatever is guarded by @!PT, "not true"."""
+    return Mix(i.opcode for i in instructions if i.opcode != "NOP" and "@!PT " not in i.text)
 
 
 def _parse(sass: str) -> tuple[list[Instruction], dict[str, int]]:
