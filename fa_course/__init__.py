@@ -17,6 +17,8 @@ _ON_FIRST_USE = {
     "matmul": "ops.matmul",
     "softmax": "ops.softmax",
     "transpose": "ops.transpose",
+    "rope": "ops.rope",
+    "geglu": "ops.geglu",
     "backend": "hardware",
     "error": "ops",
     "launch": "runtime",
@@ -25,6 +27,14 @@ _ON_FIRST_USE = {
     "steps": "ops",
     "trace_step": "ops",
     "trace": "emulator",
+    "Ceilings": "bench",
+    "Measurement": "bench",
+    "Results": "bench",
+    "benchmark": "bench",
+    "ceilings": "bench",
+    "load_results": "bench",
+    "time_kernel": "bench",
+    "timing_demo": "bench",
     "compiler_report": "reports",
 }
 _PACKAGES = ("hardware", "kernels", "ops", "runtime", "show")

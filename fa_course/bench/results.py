@@ -33,7 +33,7 @@ class Environment:
     def caption(self) -> str:
         """Where a time came from, for a table or a figure."""
         if self.recorded:
-            return f"Recorded on {self.gpu} ({self.date[:10]}), not measured on this machine"
+            return f"Recorded on {self.gpu} ({self.date[:10]}), not measured in this run"
         return f"Measured on {self.gpu}"
 
 
@@ -79,7 +79,7 @@ class Measurement:
     shape: Shape
     precision: str
     options: Mapping[str, Any] = field(default_factory=dict)
-    kind: str = "step"  # or "peer"
+    kind: str = "step"  # or "peer", "kernel" for a learner's own, or "demo"
     step: str | None = None  # the step that ran
     label: str = ""  # for a legend: "padded", "auto (tuned)" or "PyTorch eager"
     rounds: tuple[float, ...] = ()  # ms a call, in each round
@@ -109,7 +109,7 @@ class Measurement:
     @property
     def spread(self) -> float:
         """The slowest round less the fastest, as a fraction of the median."""
-        return (max(self.rounds) - min(self.rounds)) / self.ms if self.rounds else math.nan
+        return (max(self.rounds) - min(self.rounds)) / self.ms if len(self.rounds) > 1 else math.nan
 
     @property
     def tflops(self) -> float:
@@ -186,6 +186,8 @@ class Results:
         found = self._named(name)
         found = found if shape is None else found.filter(shape=shape)
         rows = found.measurements or found.missing[:1]
+        if shape is not None and len(rows) > 1:  # several may have been shrunk to one shape
+            rows = tuple(row for row in rows if (row.shrunk_from or row.shape) == tuple(shape)) or rows
         if not rows:
             raise KeyError(f"{name!r} has no row at shape {shape}: the shapes are {self.shapes}")
         if len(rows) > 1:

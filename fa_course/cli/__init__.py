@@ -10,7 +10,7 @@ import sys
 
 import typer
 
-from . import check, doctor, lab, profile
+from . import bench, check, doctor, lab, profile
 
 EXPECTED_ERRORS = (ValueError, TypeError, OSError, RuntimeError, ImportError, MemoryError)
 
@@ -26,6 +26,7 @@ def course() -> None:
 app.command()(lab.lab)
 app.command()(doctor.doctor)
 app.command()(check.check)
+app.command()(bench.bench)
 app.command()(profile.profile)
 
 
