@@ -1,0 +1,168 @@
+"""Source code on the page: a step, a function, the difference between two, or a trace's listing."""
+
+import ast
+import difflib
+import inspect
+import re
+import textwrap
+from collections.abc import Iterator, Sequence
+from html import escape
+from typing import Any, NamedTuple
+
+from fa_course import ops
+from fa_course.emulator import Trace, markup
+from fa_course.emulator.listing import as_html, as_text
+from fa_course.kernels.step import Step
+
+from .output import View
+
+# Blue and orange, which more readers can tell apart than green and red.
+LINE_TINTS = {"+": "rgba(0,140,230,0.14)", "-": "rgba(213,94,0,0.14)", " ": ""}
+WORD_TINTS = {"+": "rgba(0,140,230,0.28)", "-": "rgba(213,94,0,0.28)"}
+SIMILAR = 0.6  # two lines this alike are one line, edited
+
+
+class Code(NamedTuple):
+    title: str
+    lines: list[str]
+    first_line: int = 1
+
+
+def listing(trace: Trace) -> View:
+    """A trace's source with its traffic beside each line: what a cell shows when a trace is its last expression."""
+    if not isinstance(trace, Trace):
+        raise TypeError(f"trace is a {type(trace).__name__}: pass what fa.trace or fa.trace_step returned")
+    return View(as_html(trace), as_text(trace)).show()
+
+
+def source(code: Any, *names: str, folded: bool = False) -> View:
+    """The source of a step, a module, a kernel, a device function or a plain function.
+
+    `names` picks some of its functions or constants, nested ones included: `source(step, "attention")`. With `folded`,
+    it stays hidden until the reader clicks its title.
+    """
+    parts = _read(code, names)
+    rows: list[tuple[str, str]] = []
+    for part in parts:
+        rows += [("", "")] if rows else []
+        for number, pieces in enumerate(markup.colour_lines(part.lines), part.first_line):
+            rows.append((markup.spans([(f"{number:>3}  ", markup.FAINT), *pieces]), ""))
+    title = parts[0].title + (f": {', '.join(names)}" if names else "")
+    text = "\n\n".join("\n".join(part.lines) for part in parts)
+    return _titled(title, f"{len(rows)} lines", markup.code_block(rows, 5), text, folded)
+
+
+def diff(code: Any, *names: str, against: Any = None, context: int = 3, folded: bool = False) -> View:
+    """What changed from `against` to `code`, with `context` unchanged lines around each change.
+
+    `against` is a step's predecessor unless you give another step, its name, or anything that `source` takes. `names`
+    limits the comparison to some functions or constants.
+    """
+    if against is None:
+        if not isinstance(code, Step) or code.predecessor is None:
+            raise ValueError(f"{_whole(code).title} has no predecessor: say what to compare it with, as against=...")
+        against = code.predecessor
+    if isinstance(against, str) and isinstance(code, Step):
+        against = ops.step(code.ladder, against)
+    new = [line for part in _read(code, names) for line in part.lines]
+    old = [line for part in _read(against, names, missing_ok=True) for line in part.lines]
+    rows, text = [], []
+    for sign, pieces in _diff_rows(old, new, context):
+        text.append(f"{sign} {''.join(piece for piece, _ in pieces)}".rstrip())
+        rows.append((markup.spans([(f" {sign} ", ""), *pieces]), LINE_TINTS[sign]))
+    added, removed = (sum(line.startswith(sign) for line in text) for sign in "+-")
+    title = f"From {_whole(against).title} to {_whole(code).title}"
+    block = markup.code_block(rows, 3) if rows else ""
+    return _titled(title, f"lines added: {added}, removed: {removed}", block, "\n".join(text), folded)
+
+
+def _titled(title: str, detail: str, block: str, text: str, folded: bool) -> View:
+    heading = f"{title} ({detail})"
+    if folded:
+        html = markup.folded(heading, block)
+    else:
+        html = markup.paragraph(f"<b>{escape(title)}</b> {markup.span(f'({detail})', markup.FAINT)}") + block
+    return View(f"<div>{html}</div>", f"{heading}\n{text}").show()
+
+
+def _whole(code: Any) -> Code:
+    if isinstance(code, Step):
+        return Code(f"{code.ladder}/{code.name}.py", code.source.splitlines())
+    if isinstance(code, str):
+        raise TypeError(f'the code to show is the text {code!r}: pass a function, or fa.step("attention", "naive")')
+    function = getattr(code, "py_func", code)
+    try:
+        lines, first_line = inspect.getsourcelines(function)
+    except (OSError, TypeError) as error:
+        raise TypeError(
+            f"cannot read the source of this {type(code).__name__}: pass a step, a module, or a function that was "
+            "defined in a file or a notebook cell"
+        ) from error
+    title = function.__name__
+    if inspect.ismodule(function):
+        title = title.removeprefix("fa_course.").removeprefix("kernels.").replace(".", "/") + ".py"
+    return Code(title, textwrap.dedent("".join(lines)).splitlines(), max(first_line, 1))
+
+
+def _read(code: Any, names: Sequence[str], missing_ok: bool = False) -> list[Code]:
+    whole = _whole(code)
+    if not names:
+        return [whole]
+    defined = _definitions(whole.lines)
+    parts = []
+    for name in names:
+        if name in defined:
+            first, last = defined[name]
+            lines = textwrap.dedent("\n".join(whole.lines[first - 1 : last])).splitlines()
+            parts.append(Code(whole.title, lines, whole.first_line + first - 1))
+        elif not missing_ok:
+            raise ValueError(f"{whole.title} does not define {name!r}: use one of {', '.join(defined)}")
+    return parts
+
+
+def _definitions(lines: list[str]) -> dict[str, tuple[int, int | None]]:
+    """The first and last line of each function, and of each constant at the top level."""
+    tree = ast.parse("\n".join(lines))
+    found: dict[str, tuple[int, int | None]] = {}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            first = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
+            found.setdefault(node.name, (first, node.end_lineno))
+        elif isinstance(node, ast.Assign) and node in tree.body:
+            for target in ast.walk(node.targets[0]):
+                if isinstance(target, ast.Name):
+                    found.setdefault(target.id, (node.lineno, node.end_lineno))
+    return found
+
+
+def _diff_rows(old: list[str], new: list[str], context: int) -> Iterator[tuple[str, list[markup.Piece]]]:
+    old_pieces, new_pieces = markup.colour_lines(old), markup.colour_lines(new)
+    matcher = difflib.SequenceMatcher(lambda line: not line.strip(), old, new, autojunk=False)
+    for position, group in enumerate(matcher.get_grouped_opcodes(context)):
+        if position:
+            yield " ", [("...", markup.FAINT)]
+        for tag, old_first, old_end, new_first, new_end in group:
+            if tag == "equal":
+                yield from ((" ", pieces) for pieces in new_pieces[new_first:new_end])
+                continue
+            for i in range(old_first, old_end):
+                yield "-", _mark_words(old_pieces[i], new[new_first:new_end], WORD_TINTS["-"])
+            for i in range(new_first, new_end):
+                yield "+", _mark_words(new_pieces[i], old[old_first:old_end], WORD_TINTS["+"])
+
+
+def _mark_words(pieces: list[markup.Piece], others: list[str], tint: str) -> list[markup.Piece]:
+    """If a line is an edit of one of `others`, tint the words that differ."""
+    split = re.compile(r"\w+|\s+|.").findall
+    words = [(word, style) for text, style in pieces for word in split(text)]
+    line = "".join(text for text, _ in pieces).strip()
+    closest = difflib.get_close_matches(line, [other.strip() for other in others], n=1, cutoff=SIMILAR)
+    if not closest:
+        return pieces
+    matcher = difflib.SequenceMatcher(None, [word for word, _ in words], split(closest[0]), autojunk=False)
+    for tag, first, end, _, _ in matcher.get_opcodes():
+        for i in range(first, end):
+            word, style = words[i]
+            if tag != "equal" and (i or word.strip()):
+                words[i] = word, f"{style};background-color:{tint}".lstrip(";")
+    return words
