@@ -6,7 +6,7 @@ The emulator knows each of these primitives, so a kernel that uses them runs wit
 from typing import Any, TypeAlias
 
 from .arithmetic import exp2, reciprocal
-from .async_copy import commit_copies, copy_async, wait_copies
+from .async_copy import commit_copies, copy_async, copy_word_async, wait_copies
 from .detect import backend, default_device
 from .device import EMULATED, PROFILES, Device
 from .memory import load16, load_pair, store16, store_pair, view
@@ -19,6 +19,7 @@ Kernel: TypeAlias = Any  # what `cuda.jit` returns
 
 __all__ = [
     "EMULATED", "PROFILES", "Array", "Device", "GpuUnusable", "Kernel", "as_operand", "backend", "commit_copies",
-    "copy_async", "default_device", "exp2", "load16", "load_a", "load_accumulator", "load_b", "load_b_transposed",
+    "copy_async", "copy_word_async",
+    "default_device", "exp2", "load16", "load_a", "load_accumulator", "load_b", "load_b_transposed",
     "load_pair", "mma", "reciprocal", "store16", "store_accumulator", "store_pair", "unroll", "view", "wait_copies",
 ]  # fmt: skip

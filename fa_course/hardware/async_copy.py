@@ -1,6 +1,6 @@
 """Copies from global to shared memory that run while the thread computes.
 
-NVVM offers no intrinsic for them below sm_100, so this is the project's only C: three one-line functions over the
+NVVM offers no intrinsic for them below sm_100, so this is the project's only C: four one-line functions over the
 toolkit's own header, inlined by link-time optimisation. They become LDGSTS from sm_80 on, and plain copies before that.
 """
 
@@ -14,6 +14,7 @@ from .memory import address
 SHIM = """
 #include <cuda_pipeline_primitives.h>
 extern "C" __device__ int fa_copy(int*, void* to, void* from) { __pipeline_memcpy_async(to, from, 16); return 0; }
+extern "C" __device__ int fa_copy4(int*, void* to, void* from) { __pipeline_memcpy_async(to, from, 4); return 0; }
 extern "C" __device__ int fa_commit(int*) { __pipeline_commit(); return 0; }
 extern "C" __device__ int fa_wait(int*, int pending) { __pipeline_wait_prior(pending); return 0; }
 """
@@ -21,6 +22,7 @@ extern "C" __device__ int fa_wait(int*, int pending) { __pipeline_wait_prior(pen
 if HAVE_NUMBA_CUDA:
     _source = cuda.CUSource(SHIM)
     _copy = cuda.declare_device("fa_copy", types.int32(types.voidptr, types.voidptr), link=_source)
+    _copy4 = cuda.declare_device("fa_copy4", types.int32(types.voidptr, types.voidptr), link=_source)
     _commit = cuda.declare_device("fa_commit", types.int32(), link=_source)
     _wait = cuda.declare_device("fa_wait", types.int32(types.int32), link=_source)
 
@@ -29,6 +31,12 @@ if HAVE_NUMBA_CUDA:
 def copy_async(to: Any, to_index: Any, source: Any, source_index: Any) -> None:
     """Start copying 16 bytes from global `source[source_index]` to shared `to[to_index]`; both 16-byte aligned."""
     _copy(address(to, to_index), address(source, source_index))
+
+
+@cuda.jit(device=True, forceinline=True)
+def copy_word_async(to: Any, to_index: Any, source: Any, source_index: Any) -> None:
+    """`copy_async` for 4 bytes, 4-byte aligned."""
+    _copy4(address(to, to_index), address(source, source_index))
 
 
 @cuda.jit(device=True, forceinline=True)

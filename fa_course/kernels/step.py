@@ -2,14 +2,14 @@
 
 A step's module has two functions. `kernel(**sizes)` returns its `cuda.jit` kernel for some compile-time sizes.
 `plan(*inputs, out, device, **options)` returns its launches. It gets arrays that are C-contiguous, 16-byte aligned, not
-empty and in the step's precision, with all leading axes merged into one. They may be NumPy's or on a GPU: a plan uses only
-their `shape`, `dtype`, `size`, `reshape` and basic slicing.
+empty and in the step's precision, with all leading axes merged into one. They may be NumPy's or on a GPU: a plan uses
+only their `shape`, `dtype`, `size`, `reshape` and basic slicing.
 """
 
 import importlib
 import inspect
 import math
-from collections.abc import Iterator, Set
+from collections.abc import Callable, Hashable, Iterator, Set
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import ModuleType
@@ -56,13 +56,18 @@ def scratch(like: Array, shape: tuple[int, ...], dtype: Any = None) -> Array:
     return like.new_empty(shape, dtype)
 
 
+def constant(like: Array, make: Callable[..., np.ndarray], *args: Hashable) -> Array:
+    """The table `make(*args)`, for kernels to read, in the same memory as `like`. A GPU gets it once and keeps it."""
+    return make(*args) if isinstance(like, np.ndarray) else like.new_constant(make, *args)
+
+
 @dataclass(frozen=True)
 class Step:
     """One kernel of a ladder, and what the course knows about it.
 
     `predecessor` and `fallback` name steps of the same ladder. `features` says what the step uses ("vectors",
     "async_copy", "tensor_cores", "fragment_layout") and takes ("masks", "wide"). Where a GPU lacks tensor cores or the
-    fragment layout, `fallback` runs instead.
+    fragment layout, `fallback` runs instead. Steps that share a `file` differ by the `settings` of its `plan`.
     """
 
     name: str
@@ -72,6 +77,8 @@ class Step:
     features: Set[str] = frozenset()
     precisions: tuple[str, ...] = ("fp32",)
     fallback: str | None = None
+    file: str | None = None
+    settings: tuple[tuple[str, Any], ...] = ()
     ladder: str = ""
     axes: int = field(default=2, repr=False)  # how many trailing axes of an array are not merged
 
@@ -83,10 +90,14 @@ class Step:
         """The step's "fp32" or "fp16". A step with several `precisions` follows its input, and this is the first."""
         return self.precisions[0]
 
+    @property
+    def module_name(self) -> str:
+        return f"fa_course.kernels.{self.ladder}.{self.file or self.name}"
+
     @cached_property
     def module(self) -> ModuleType:
         """The module that holds the step's code."""
-        return importlib.import_module(f"fa_course.kernels.{self.ladder}.{self.name}")
+        return importlib.import_module(self.module_name)
 
     @property
     def source(self) -> str:
@@ -95,7 +106,7 @@ class Step:
 
     def kernel(self, **sizes: Any) -> Kernel:
         """The step's `cuda.jit` kernel. Compile-time sizes, such as `head_dim`, are keywords."""
-        return self.module.kernel(**sizes)
+        return self.module.kernel(**dict(self.settings), **sizes)
 
     def plan(self, *arrays: Array, device: Device | None = None, **options: Any) -> list[Launch]:
         """The launches that compute the last array from the others, on `device` (by default, the one in use)."""
@@ -110,7 +121,7 @@ class Step:
             merged.append(array.reshape((math.prod(array.shape[: -self.axes]), *array.shape[-self.axes :])))
         if not merged[-1].size:
             return []
-        return self.module.plan(*merged, device=device or default_device(), **options)
+        return self.module.plan(*merged, device=device or default_device(), **dict(self.settings), **options)
 
 
 def ladder(name: str, axes: int, *steps: Step) -> dict[str, Step]:

@@ -9,9 +9,15 @@ from fa_course.hardware import EMULATED, Device
 from fa_course.kernels.step import Step
 
 from . import dispatch
+from .ablation import ABLATION
 from .accuracy import Error, Tolerance, error
 from .attention import ATTENTION
 from .base import AUTO, Benchmark, Case, Operation, Peer
+from .geglu import GEGLU
+from .rope import ROPE
+from .matmul import MATMUL
+from .softmax import SOFTMAX
+from .transpose import TRANSPOSE
 
 __all__ = [
     "AUTO", "Benchmark", "Case", "Error", "Operation", "Peer", "Tolerance", "error", "operation", "operations",
@@ -20,6 +26,12 @@ __all__ = [
 
 _OPERATIONS: list[Operation] = [
     ATTENTION,
+    SOFTMAX,
+    TRANSPOSE,
+    MATMUL,
+    ROPE,
+    GEGLU,
+    ABLATION,
 ]
 
 

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from fa_course.hardware import Device
 from fa_course.runtime import compiler
 
-from .dispatch import plan_case
 from .base import Case
+from .dispatch import plan_case
 
 
 class Job(NamedTuple):

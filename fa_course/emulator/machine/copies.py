@@ -31,18 +31,20 @@ class Copies:
         self.committed = threads.zeros
         self.in_flight: list[Copy] = []
 
-    def start(self, site: Site, mask: Mask, to: View, to_index: Index, source: View, source_index: Index) -> None:
+    def start(
+        self, site: Site, mask: Mask, size: int, to: View, to_index: Index, source: View, source_index: Index
+    ) -> None:
         if isinstance(to, Either):
-            return to.each(mask, lambda one, part: self.start(site, part, one, to_index, source, source_index))
+            return to.each(mask, lambda one, part: self.start(site, part, size, one, to_index, source, source_index))
         if isinstance(source, Either):
-            return source.each(mask, lambda one, part: self.start(site, part, to, to_index, one, source_index))
+            return source.each(mask, lambda one, part: self.start(site, part, size, to, to_index, one, source_index))
         if not (
             isinstance(to, Array) and isinstance(source, Array) and (to.space, source.space) == ("shared", "global")
         ):
             raise KernelError("unsupported", "copy_async copies from a global array to a shared one.")
-        count = 16 // source.unit
+        count = size // source.unit
         data = source.read(site, mask, source.addresses(mask, source_index, "copies", count), count)
-        addresses = to.addresses(mask, to_index, "copies to", 16 // to.unit)
+        addresses = to.addresses(mask, to_index, "copies to", size // to.unit)
         to.write(site, mask, addresses, data, shadow.IN_FLIGHT)
         site.count("async_copies", mask.warps, to.name)
         self.in_flight.append(Copy(to.memory, addresses, mask.lanes, self.committed))

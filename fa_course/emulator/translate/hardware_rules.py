@@ -80,9 +80,18 @@ def _store_pair(t: Expressions, array: Value, index: Value, first: Value, second
 
 @rule("hardware.copy_async")
 def _copy_async(t: Expressions, to: Value, to_index: Value, source: Value, source_index: Value) -> Value:
+    return _start_copy(t, 16, to, to_index, source, source_index)
+
+
+@rule("hardware.copy_word_async")
+def _copy_word_async(t: Expressions, to: Value, to_index: Value, source: Value, source_index: Value) -> Value:
+    return _start_copy(t, 4, to, to_index, source, source_index)
+
+
+def _start_copy(t: Expressions, size: int, to: Value, to_index: Value, source: Value, source_index: Value) -> Value:
     mark_written(t, to)
     places = f"{to.code}, {_wide(t, to, to_index)}, {source.code}, {_wide(t, source, source_index)}"
-    return Value(f"batch.copies.start({t.site('copy_async')}, m, {places})", NONE)
+    return Value(f"batch.copies.start({t.site('copy_async')}, m, {size}, {places})", NONE)
 
 
 @rule("hardware.commit_copies")

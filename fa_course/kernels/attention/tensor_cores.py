@@ -1,0 +1,166 @@
+"""Both products on tensor cores. The softmax between them reads and writes shared memory, a lane per row."""
+
+from functools import cache
+
+from numba import cuda, float32, uint32
+from numba.types import float16
+
+from fa_course.hardware import (
+    Array,
+    Device,
+    Kernel,
+    exp2,
+    load16,
+    load_a,
+    load_accumulator,
+    load_b,
+    mma,
+    store16,
+    store_accumulator,
+    unroll,
+    view,
+)
+from fa_course.kernels.attention.fragments import ELEMENTS, clear, score_tile
+from fa_course.kernels.attention.grid import over_query_tiles
+from fa_course.kernels.attention.half_tiles import FRAGMENT, PADDING, VECTOR, keys_that_fit, load_tile, tile_width
+from fa_course.kernels.constants import LOG2_E, LOWEST, MINUS_INFINITY, ONE, TINY, ZERO
+from fa_course.kernels.step import Launch, ceil_div
+from fa_course.kernels.warp import WARP
+
+THREADS = 128
+ROWS_PER_WARP = 32
+ROWS_PER_BLOCK = THREADS // WARP * ROWS_PER_WARP
+FLOAT_PADDING = 4  # 16 bytes, like PADDING
+
+
+@cuda.jit(device=True, forceinline=True)
+def store_scores(s_shared: Array, warp_row: int, s_reg: Array) -> None:
+    for i in unroll(range(s_reg.shape[0])):
+        for j in unroll(range(s_reg.shape[1])):
+            store_accumulator(s_shared, (warp_row + i * FRAGMENT, j * FRAGMENT), s_reg[i, j])
+    cuda.syncwarp()  # a lane's row was written by other lanes
+
+
+@cuda.jit(device=True, forceinline=True)
+def softmax_row(p_row: Array, s_row: Array, scores: Array, n_keys: int, old_max: float, scale_log2: float) -> tuple:
+    """One lane turns one row of scores into float16 weights. Returns the row's new maximum and the weights' sum."""
+    for key in unroll(range(0, len(scores), 4)):
+        scores[key], scores[key + 1], scores[key + 2], scores[key + 3] = load16(s_row, key)
+    if n_keys < len(scores):
+        for key in unroll(range(len(scores))):
+            if key >= n_keys:
+                scores[key] = MINUS_INFINITY
+    new_max, total = old_max, ZERO
+    for key in unroll(range(len(scores))):
+        new_max = max(new_max, scores[key])
+    for key in unroll(range(len(scores))):
+        scores[key] = exp2((scores[key] - new_max) * scale_log2)
+        total += scores[key]
+    for key in unroll(range(0, len(scores), VECTOR)):
+        store16(p_row, key, view(scores, key, VECTOR))
+    return new_max, total
+
+
+@cuda.jit(device=True, forceinline=True)
+def scale_rows(o_reg: Array, s_shared: Array, warp_row: int, row: int, factor: float) -> None:
+    """Multiply each row of the output by its lane's factor.
+
+    We do not know which rows a lane's accumulator holds, but two accumulators hold the same ones. So each lane fills
+    its row of a tile with its factor, and the warp loads that tile as an accumulator.
+    """
+    factors = cuda.local.array(ELEMENTS, float32)
+    for column in unroll(range(0, FRAGMENT, 4)):
+        store16(s_shared, (row, column), (factor, factor, factor, factor))
+    cuda.syncwarp()  # the factors and the weights are complete
+    for i in unroll(range(o_reg.shape[0])):
+        load_accumulator(factors, s_shared, (warp_row + i * FRAGMENT, 0))
+        for j in unroll(range(o_reg.shape[1])):
+            for e in unroll(range(ELEMENTS)):
+                o_reg[i, j, e] *= factors[e]
+    cuda.syncwarp()  # everyone has read the factors before the tile is reused
+
+
+@cuda.jit(device=True, forceinline=True)
+def add_weighted_values(o_reg: Array, p_shared: Array, v_shared: Array, warp_row: int) -> None:
+    for key in unroll(range(0, v_shared.shape[0], FRAGMENT)):
+        for i in unroll(range(o_reg.shape[0])):
+            weights = load_a(p_shared, (warp_row + i * FRAGMENT, key))
+            for j in unroll(range(o_reg.shape[1])):
+                mma(o_reg[i, j], weights, load_b(v_shared, (key, j * FRAGMENT)))
+
+
+@cuda.jit(device=True, forceinline=True)
+def store_output(out: Array, first_row: int, o_reg: Array, s_shared: Array, warp_row: int, lane: int) -> None:
+    """The output leaves through shared memory too, 16 columns at a time."""
+    for j in unroll(range(o_reg.shape[1])):
+        for i in unroll(range(o_reg.shape[0])):
+            store_accumulator(s_shared, (warp_row + i * FRAGMENT, 0), o_reg[i, j])
+        cuda.syncwarp()  # the columns are complete
+        for pair in range(ROWS_PER_WARP // 2):
+            row, column = warp_row + 2 * pair + (lane >> 4), lane & 15
+            if first_row + row < out.shape[0] and j * FRAGMENT + column < out.shape[1]:
+                out[first_row + row, j * FRAGMENT + column] = s_shared[row, column]
+        cuda.syncwarp()  # and have been read before the next ones arrive
+
+
+def shared_bytes(head_dim: int, keys_per_tile: int) -> int:
+    """Dynamic shared memory holds q, k, v and the weights in float16, and the scores in float32."""
+    halves = (ROWS_PER_BLOCK + 2 * keys_per_tile) * tile_width(head_dim) + ROWS_PER_BLOCK * (keys_per_tile + PADDING)
+    return 2 * halves + 4 * ROWS_PER_BLOCK * (keys_per_tile + FLOAT_PADDING)
+
+
+@cache
+def kernel(head_dim: int = 64, keys_per_tile: int = 64) -> Kernel:
+    width = tile_width(head_dim)
+    down, keys_across, columns_across = (ceil_div(n, FRAGMENT) for n in (ROWS_PER_WARP, keys_per_tile, head_dim))
+
+    @cuda.jit(launch_bounds=THREADS)
+    def attention(q: Array, k: Array, v: Array, out: Array, scale: float) -> None:
+        head, first_row = cuda.blockIdx.y, cuda.blockIdx.x * ROWS_PER_BLOCK
+        row = uint32(cuda.threadIdx.x)  # of the tile, in the softmax
+        warp_row = row // uint32(WARP) * ROWS_PER_WARP
+        n_queries, n_keys = q.shape[1], k.shape[1]
+        q_head, out_head = view(q, (head, 0, 0), (n_queries, head_dim)), view(out, (head, 0, 0), (n_queries, head_dim))
+        k_head, v_head = view(k, (head, 0, 0), (n_keys, head_dim)), view(v, (head, 0, 0), (n_keys, head_dim))
+
+        floats = cuda.shared.array(0, float32, alignment=32)  # two names for the same memory
+        shared = cuda.shared.array(0, float16, alignment=32)
+        s_shared = view(floats, 0, (ROWS_PER_BLOCK, keys_per_tile + FLOAT_PADDING))
+        p_shared = view(shared, 2 * s_shared.size, (ROWS_PER_BLOCK, keys_per_tile + PADDING))
+        q_start = 2 * s_shared.size + p_shared.size
+        q_shared = view(shared, q_start, (ROWS_PER_BLOCK, width))
+        k_shared = view(shared, q_start + q_shared.size, (keys_per_tile, width))
+        v_shared = view(shared, q_start + q_shared.size + k_shared.size, (keys_per_tile, width))
+        s_reg = cuda.local.array((down, keys_across, ELEMENTS), float32)
+        o_reg = cuda.local.array((down, columns_across, ELEMENTS), float32)
+        scores = cuda.local.array(keys_per_tile, float32)
+
+        load_tile(q_shared, q_head, first_row, THREADS)
+        load_tile(k_shared, k_head, 0, THREADS)
+        clear(o_reg)
+        row_max, row_sum, scale_log2 = LOWEST, ZERO, scale * LOG2_E
+        for first_key in range(0, n_keys, keys_per_tile):
+            cuda.syncthreads()  # K is complete, and everyone is done with the last V
+            load_tile(v_shared, v_head, first_key, THREADS)
+            score_tile(s_reg, q_shared, k_shared, warp_row)
+            cuda.syncthreads()  # V is complete, and everyone is done with K
+            if first_key + keys_per_tile < n_keys:
+                load_tile(k_shared, k_head, first_key + keys_per_tile, THREADS)
+            store_scores(s_shared, warp_row, s_reg)
+            new_max, total = softmax_row(p_shared[row], s_shared[row], scores, n_keys - first_key, row_max, scale_log2)
+            correction = exp2((row_max - new_max) * scale_log2)
+            row_max, row_sum = new_max, row_sum * correction + total
+            scale_rows(o_reg, s_shared, warp_row, row, correction)
+            add_weighted_values(o_reg, p_shared, v_shared, warp_row)
+        scale_rows(o_reg, s_shared, warp_row, row, ONE / max(row_sum, TINY))
+        store_output(out_head, first_row, o_reg, s_shared, warp_row, row & 31)
+
+    return attention
+
+
+def plan(q: Array, k: Array, v: Array, out: Array, device: Device, scale: float | None = None) -> list[Launch]:
+    head_dim = q.shape[2]
+    keys = keys_that_fit(64 if head_dim <= 64 else 32, head_dim, shared_bytes, device)  # so that two blocks fit
+    return over_query_tiles(
+        kernel(head_dim, keys), (q, k, v, out), scale, ROWS_PER_BLOCK, THREADS, shared_bytes(head_dim, keys)
+    )
