@@ -1,0 +1,111 @@
+"""`fa.matmul`: its arguments, its choice of step, its float64 reference and its benchmarks."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fa_course.hardware import Device
+from fa_course.kernels.matmul import STEPS
+from fa_course.kernels.matmul.grid import MAX_SIZE
+
+from . import dispatch
+from .accuracy import Tolerance
+from .base import Benchmark, Case, Operation, Peer, Shape, SpotCheck
+
+FP32_LADDER = tuple(name for name, step in STEPS.items() if step.precision == "fp32")
+
+
+def matmul(a: Any, b: Any, *, step: str | None = None, out: Any = None) -> Any:
+    """a @ b, where a is (..., m, k) and b is (..., k, n), with equal leading axes.
+
+    `step` names one of `fa.steps("matmul")`. Without it the fastest for the shape runs: in fp16 if both inputs are
+    float16, else in fp32. Sums are float32 either way. The result has the step's precision and the library of a.
+    """
+    return dispatch.call(MATMUL, (a, b), step, out)
+
+
+def _cublas(a: Any, b: Any) -> Any:
+    return a @ b
+
+
+def _cubes(*sizes: int) -> list[Case]:
+    return [Case((size, size, size)) for size in sizes]
+
+
+class Matmul(Operation):
+    """A case's shape is (m, k, n), after any batch axes."""
+
+    name = "matmul"
+    steps = STEPS
+    input_names = ("a", "b")
+    shape_names = ("m", "k", "n")
+    unit = "TFLOP/s"
+    check_cases = (Case((67, 37, 45)), Case((2, 70, 72, 88)), Case((1, 3, 1)))
+    peers = (Peer("cublas", "cuBLAS", _cublas),)
+    benchmarks = (
+        Benchmark("ladder", _cubes(4096), tuple(STEPS), ("cublas",)),
+        Benchmark("size", _cubes(256, 512, 1024, 2048), FP32_LADDER, ("cublas",)),
+        Benchmark("large", _cubes(3072, 4000, 4095, 8192), ("register_tiles", "double_buffered"), ("cublas",)),
+        Benchmark("half", _cubes(256, 512, 1024, 2048, 4096, 8192), ("tensor_cores",), ("cublas",)),
+    )
+
+    def validate(self, *shapes: Shape, **options: Any) -> tuple[Shape, dict[str, Any]]:
+        if options:
+            raise TypeError(f"matmul takes no options: leave out {', '.join(options)}")
+        a, b = shapes
+        for name, shape, axes in (("a", a, "(m, k)"), ("b", b, "(k, n)")):
+            if len(shape) < 2:
+                raise ValueError(f"{name} has shape {shape}: give it at least two axes, {axes}")
+        if a[-1] != b[-2]:
+            raise ValueError(f"b has shape {b} and a has {a}: give b as many rows as a has columns")
+        if a[:-2] != b[:-2]:
+            raise ValueError(f"b has shape {b} and a has {a}: give them the same batch axes, which are not broadcast")
+        if max(*a[-2:], b[-1]) > MAX_SIZE:
+            raise ValueError(f"a has shape {a} and b has {b}: split them so that no axis exceeds {MAX_SIZE:,}")
+        return (*a[:-1], b[-1]), {}
+
+    def choose(self, precision: str, shapes: Sequence[Shape], options: Mapping[str, Any], device: Device) -> str:
+        return "tensor_cores" if precision == "fp16" else "double_buffered"
+
+    def reference(self, *inputs: Any, **options: Any) -> np.ndarray:
+        a, b = (np.asarray(array, np.float64) for array in inputs)
+        self.validate(a.shape, b.shape, **options)
+        with np.errstate(invalid="ignore"):
+            return a @ b
+
+    def tolerance(self, precision: str, case: Case) -> Tolerance:
+        """Outputs are about sqrt(k) in size, and none is over 8 times that. With u = 2**-24, each of the k additions
+        is off by up to u of its sum, and those errors add up like a random walk: under u * sqrt(k) of a typical output.
+        The 16 is room for a tiny output whose few sums happen to cancel.
+
+        Rounding to float16 adds 2**-11 of each output. Tensor cores round their sums towards zero, so there the errors
+        of the k / 16 products add up in full.
+        """
+        k = case.shape[-2]
+        relative = 2**-24 * (16 + math.sqrt(k))
+        if precision == "fp16":
+            relative += 2**-11 + 2**-23 * k / 16
+        return Tolerance(relative, relative * 8 * math.sqrt(k))
+
+    def input_shapes(self, shape: Shape) -> tuple[Shape, ...]:
+        if len(shape) < 3:
+            raise ValueError(f"shape is {shape}: matmul takes (m, k, n) or (batch, m, k, n)")
+        *batch, m, k, n = shape
+        return (*batch, m, k), (*batch, k, n)
+
+    def flops(self, case: Case) -> float:
+        """A multiplication and an addition for each k of each output."""
+        return 2.0 * math.prod(case.shape)
+
+    def spot_checks(self, case: Case) -> Iterator[SpotCheck]:
+        *batch, m, _, n = case.shape
+        for down, across in ((0, 0), (0.5, 0.25), (1, 1)):
+            matrix = tuple(int(down * (size - 1)) for size in batch)
+            row, column = int(down * max(m - 64, 0)), int(across * max(n - 64, 0))
+            rows, columns = slice(row, row + 64), slice(column, column + 64)
+            yield SpotCheck(((*matrix, rows), (*matrix, slice(None), columns)), (*matrix, rows, columns), {})
+
+
+MATMUL = Matmul()
