@@ -1,0 +1,91 @@
+"""Two buffers: while the block computes from one, the next tile is on its way to the other."""
+
+from functools import cache
+
+from numba import cuda, float32
+
+from fa_course.hardware import Array, Device, Kernel, view
+from fa_course.kernels.attention.grid import over_query_tiles
+from fa_course.kernels.attention.patches import (
+    BLOCKS,
+    LANES,
+    ROW_STEP,
+    THREADS,
+    fit_tiles,
+    hide_missing_keys,
+    start_softmax,
+    tile_width,
+    update_softmax,
+)
+from fa_course.kernels.attention.prefetch import fetch_tile, store_tile
+from fa_course.kernels.attention.vector_tiles import (
+    VECTOR,
+    add_weighted_values16,
+    load_tile16,
+    score_patch16,
+    store_output16,
+)
+from fa_course.kernels.step import Launch
+
+PAD = 4  # one vector: the same vector of 8 neighbouring rows then covers all 32 banks
+P_PAD = LANES  # a warp writes 8 neighbouring weights in each of 4 rows
+
+
+def shared_bytes(head_dim: int, rows_per_block: int, keys_per_tile: int) -> int:
+    width = tile_width(head_dim) + PAD
+    return 4 * (rows_per_block * (width + keys_per_tile + P_PAD) + 2 * keys_per_tile * width)
+
+
+@cache
+def kernel(head_dim: int = 64, rows_per_block: int = 64, keys_per_tile: int = 32) -> Kernel:
+    width = tile_width(head_dim)
+    rows_per_thread, keys_per_thread = rows_per_block // ROW_STEP, keys_per_tile // LANES
+    columns_per_thread = width // LANES
+    share_of_tile = (keys_per_tile // ROW_STEP, columns_per_thread // VECTOR, VECTOR)
+
+    @cuda.jit(launch_bounds=(THREADS, BLOCKS))
+    def attention(q: Array, k: Array, v: Array, out: Array, scale: float) -> None:
+        head, first_row = cuda.blockIdx.y, cuda.blockIdx.x * rows_per_block
+        n_queries, n_keys = q.shape[1], k.shape[1]
+        q_head = view(q, (head, 0, 0), (n_queries, head_dim))  # q[head], with a row length that the compiler knows
+        k_head = view(k, (head, 0, 0), (n_keys, head_dim))
+        v_head = view(v, (head, 0, 0), (n_keys, head_dim))
+        out_head = view(out, (head, 0, 0), (n_queries, head_dim))
+
+        shared = cuda.shared.array(0, float32, alignment=16)  # dynamic: the launch gives its size
+        q_shared = view(shared, 0, (rows_per_block, width + PAD))
+        p_shared = view(shared, q_shared.size, (rows_per_block, keys_per_tile + P_PAD))  # the weights
+        k_shared = view(shared, q_shared.size + p_shared.size, (keys_per_tile, width + PAD))
+        v_shared = view(shared, q_shared.size + p_shared.size + k_shared.size, (keys_per_tile, width + PAD))
+
+        next_reg = cuda.local.array(share_of_tile, float32)
+        s_reg = cuda.local.array((rows_per_thread, keys_per_thread), float32)
+        o_reg = cuda.local.array((rows_per_thread, columns_per_thread), float32)
+        row_max = cuda.local.array(rows_per_thread, float32)
+        row_sum = cuda.local.array(rows_per_thread, float32)
+        start_softmax(row_max, row_sum, o_reg)
+
+        load_tile16(q_shared, q_head, first_row)
+        load_tile16(k_shared, k_head, 0)
+        for first_key in range(0, n_keys, keys_per_tile):
+            cuda.syncthreads()  # the keys are complete, and everyone is done with the last values
+            fetch_tile(next_reg, v_head, first_key)
+            score_patch16(s_reg, q_shared, k_shared, head_dim)
+            store_tile(v_shared, next_reg)
+            hide_missing_keys(s_reg, n_keys - first_key)
+            update_softmax(p_shared, s_reg, row_max, row_sum, o_reg, scale)
+            cuda.syncthreads()  # the values and the weights are complete, and everyone is done with the keys
+            fetch_tile(next_reg, k_head, first_key + keys_per_tile)
+            add_weighted_values16(o_reg, p_shared, v_shared)
+            store_tile(k_shared, next_reg)
+
+        store_output16(out_head, first_row, o_reg, row_sum)
+
+    return attention
+
+
+def plan(q: Array, k: Array, v: Array, out: Array, device: Device, scale: float | None = None) -> list[Launch]:
+    head_dim = q.shape[2]
+    rows, keys = fit_tiles(shared_bytes, head_dim, device.shared_bytes_per_block)
+    dynamic_bytes = shared_bytes(head_dim, rows, keys)
+    return over_query_tiles(kernel(head_dim, rows, keys), (q, k, v, out), scale, rows, THREADS, dynamic_bytes)

@@ -1,0 +1,69 @@
+"""One pass over the keys, with a running maximum and a running sum."""
+
+import math
+from functools import cache
+
+from numba import cuda, float32
+
+from fa_course.hardware import Array, Device, Kernel
+from fa_course.kernels.attention.grid import over_query_tiles
+from fa_course.kernels.constants import LOWEST, TINY, ZERO
+from fa_course.kernels.step import Launch, ceil_div
+from fa_course.kernels.warp import WARP, warp_sum
+
+THREADS = 128
+ROWS_PER_BLOCK = THREADS // WARP
+
+
+@cache
+def kernel(head_dim: int = 64) -> Kernel:
+    columns_per_lane = ceil_div(head_dim, WARP)  # a lane's i-th column is i * WARP + lane
+
+    @cuda.jit(device=True)
+    def dot(q_row: Array, k_row: Array, lane: int) -> float:
+        total = ZERO
+        for i in range(columns_per_lane):
+            column = i * WARP + lane
+            if column < head_dim:
+                total += q_row[column] * k_row[column]
+        return warp_sum(total)
+
+    @cuda.jit
+    def attention(q: Array, k: Array, v: Array, out: Array, scale: float) -> None:
+        head = cuda.blockIdx.y
+        warp, lane = cuda.threadIdx.x // WARP, cuda.threadIdx.x % WARP
+        row = cuda.blockIdx.x * ROWS_PER_BLOCK + warp
+        n_queries, n_keys = q.shape[1], k.shape[1]
+        if row >= n_queries:
+            return
+
+        row_max = LOWEST
+        row_sum = ZERO
+        o_local = cuda.local.array(columns_per_lane, float32)
+        for i in range(columns_per_lane):
+            o_local[i] = ZERO
+        for key in range(n_keys):
+            score = dot(q[head, row], k[head, key], lane)
+            if score > row_max:  # the sums so far used the old maximum: shrink them to suit the new one
+                rescale = math.exp((row_max - score) * scale)
+                row_max = score
+                row_sum *= rescale
+                for i in range(columns_per_lane):
+                    o_local[i] *= rescale
+            weight = math.exp((score - row_max) * scale)
+            row_sum += weight
+            for i in range(columns_per_lane):
+                column = i * WARP + lane
+                if column < head_dim:
+                    o_local[i] += weight * v[head, key, column]
+
+        for i in range(columns_per_lane):
+            column = i * WARP + lane
+            if column < head_dim:
+                out[head, row, column] = o_local[i] / max(row_sum, TINY)
+
+    return attention
+
+
+def plan(q: Array, k: Array, v: Array, out: Array, device: Device, scale: float | None = None) -> list[Launch]:
+    return over_query_tiles(kernel(q.shape[2]), (q, k, v, out), scale, ROWS_PER_BLOCK, THREADS)
