@@ -85,6 +85,8 @@ class Arithmetic:
         if isinstance(kind, Scalar):
             if value.kind.is_narrow_float and kind.dtype == "float64" and not kind.chosen:
                 self.warn_float64(f"{what} is float64, because it is {value.kind} on only some paths.")
+            if value.kind.value is not None and value.kind.dtype != kind.dtype:
+                value = self.number(value.kind.value, value.kind)  # the cast is done now, before the variable exists
             return self.cast(value, kind.dtype).code
         if isinstance(kind, TupleKind) and kind != value.kind:
             pairs = enumerate(zip(value.kind.items, kind.items, strict=True))
