@@ -82,6 +82,8 @@ def write_piece(out: Array, row: int, column: int, values: Array, aligned: bool)
     if aligned:
         if row < out.shape[0] and column < out.shape[1]:
             store16(out, (row, column), values)
+            if len(values) * out.itemsize > 16:  # a product of float16 may be kept in float32
+                store16(out, (row, column + 4), values[4:])
     else:
         for e in unroll(range(len(values))):
             if row < out.shape[0] and column + e < out.shape[1]:
