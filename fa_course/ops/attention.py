@@ -11,7 +11,7 @@ from fa_course.kernels import strided_copy
 from fa_course.kernels.attention import STEPS
 from fa_course.kernels.step import Launch, Step, scratch
 
-from . import arguments, attention_benchmarks, dispatch
+from . import arguments, attention_benchmarks, dispatch, wide_choice
 from .accuracy import Tolerance
 from .base import Case, Operation, Shape, SpotCheck
 
@@ -77,6 +77,8 @@ class Attention(Operation):
         return None
 
     def choose(self, precision: str, shapes: Sequence[Shape], options: Mapping[str, Any], device: Device) -> str:
+        if shapes[0][-1] > LADDER_HEAD_DIM:
+            return wide_choice.fastest(precision, shapes[0], shapes[1], options, device)
         return "tuned" if precision == "fp16" else "masked_fp32"
 
     def launches(

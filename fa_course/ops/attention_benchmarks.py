@@ -47,6 +47,10 @@ FLASH = ("sdpa_flash", "sdpa_cudnn")
 CAUSAL = {"causal": True}
 MAIN = Case((16, 8, 1024, 64))
 PAPER_GRID = [(16384 // n, 2048 // d, n, d) for d in (64, 128) for n in (1024, 2048, 4096, 8192, 16384)]
+WIDE_LADDER = ("wide_naive", "wide_warp", "wide_tiled", "wide_vectorized")
+WIDE = Case((1, 1, 1024, 1024))
+PERCEIVER_GRID = [Case((batch, 1, nq, 784, 768)) for batch in (1, 4, 8, 16, 32) for nq in (64, 128, 256, 512, 1024)]
+FEW_TO_MANY_QUERIES = [Case((16, 8, nq, 1024, 256)) for nq in (1, 4, 8, 16, 32, 64, 256, 1024)]
 
 BENCHMARKS = (
     Benchmark("ladder", [MAIN], (*FP32_LADDER, "flash_v1", "masked_fp32", *FP16_LADDER), (*FLASH, "sdpa", "eager")),
@@ -69,4 +73,19 @@ BENCHMARKS = (
     Benchmark("grid", [Case(shape) for shape in PAPER_GRID], (AUTO,), FLASH, "fp16"),
     Benchmark("grid_causal", [Case(shape, CAUSAL) for shape in PAPER_GRID], (AUTO,), FLASH, "fp16"),
     Benchmark("ragged", [Case((4, 2048 // d, n, d)) for d in (64, 128) for n in (4000, 4096)], (AUTO,), FLASH, "fp16"),
+    Benchmark(
+        "unfused", [Case((1, 1, 4096, 1024))], ("unfused_naive", "unfused", "wide_vectorized"), ("eager", "sdpa")
+    ),
+    Benchmark(
+        "head_dim",
+        [Case((2, 8, 1024, d)) for d in (32, 64, 128, 256, 512, 1024)],
+        ("unfused", AUTO, "wide_vectorized"),
+        ("eager", "sdpa"),
+        "fp32",
+    ),
+    Benchmark("crossover", FEW_TO_MANY_QUERIES, ("unfused", "wide_vectorized", AUTO), ("eager", "sdpa"), "fp32"),
+    Benchmark("crossover_fp16", FEW_TO_MANY_QUERIES, ("unfused", "wide_tensor_cores", AUTO), ("eager", "sdpa"), "fp16"),
+    Benchmark("wide", [WIDE], (*WIDE_LADDER, "unfused"), ("sdpa", "eager"), "fp32"),
+    Benchmark("wide_fp16", [WIDE], ("wide_tensor_cores", "unfused"), ("sdpa", "eager"), "fp16"),
+    Benchmark("cross_attention", PERCEIVER_GRID, (*WIDE_LADDER, AUTO), ("sdpa",), "fp32"),
 )

@@ -100,6 +100,15 @@ class GpuArray:
         """Fresh memory from the same library, on the same GPU."""
         return self.allocate(shape, dtype) if self.allocate else GpuArray.empty(shape, dtype, self.ordinal)
 
+    def new_constant(self, make: Callable[..., np.ndarray], *args: Any) -> "GpuArray":
+        """The table `make(*args)` on the same GPU, uploaded by the first call that asks for it."""
+        from . import tables
+
+        if self.allocate == GpuArray.placeholder:
+            host = make(*args)
+            return GpuArray.placeholder(host.shape, host.dtype)
+        return tables.table(self.ordinal, make, *args)
+
     @property
     def ndim(self) -> int:
         return len(self.shape)

@@ -1,0 +1,13 @@
+"""Rotary position embedding. Kernels see x, which is (heads, n, d), as one flat array."""
+
+from fa_course.kernels.step import Step, ladder
+
+BOTH = ("fp32", "fp16")
+
+# fmt: off
+STEPS = ladder(
+    "rope", 2,
+    Step("unfused", 27, "a kernel for each operator in the formula", None, {"vectors"}, BOTH),
+    Step("fused", 27, "read x once, write it once", "unfused", {"vectors"}, BOTH),
+)
+# fmt: on
