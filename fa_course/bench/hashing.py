@@ -20,8 +20,9 @@ Place = tuple[str, str | None]  # a module, and a name in it or None for the mod
 
 
 def step_hash(step: Any) -> str:
-    """The hash of a `Step`."""
-    return code_hash(step.module_name, ("plan", "kernel"))
+    """The hash of a `Step`: of its module's `plan` and `kernel`, and of the settings that it gives them."""
+    code = code_hash(f"{PACKAGE.name}.kernels.{step.ladder}.{step.file or step.name}", ("plan", "kernel"))
+    return _digest([code, ascii(step.settings)]) if step.settings else code
 
 
 @cache
@@ -33,14 +34,27 @@ def code_hash(module: str, names: Sequence[str], package: Path = PACKAGE) -> str
     parts: list[Any] = []
     for home, name in found:  # grows as it goes
         for statement in _definitions(home, package)[name or ""]:
-            reached = [to for path in _paths(statement) for to in _follow(home, statement, path, package)]
-            found += [place for place in dict.fromkeys(reached) if place not in found]
-            parts.append([_plain(statement), [found.index(place) for place in reached]])
+            code, reached = _summary(home, statement, package)
+            found += [place for place in reached if place not in found]
+            parts.append([code, [found.index(place) for place in reached]])
     for home in dict.fromkeys(home for home, _ in found):
         parts += _data_files(home, package)
+    return _digest(parts)
+
+
+@cache
+def _summary(module: str, statement: ast.stmt, package: Path) -> tuple[str, list[Place]]:
+    """The hash of one statement's own code, and the definitions that it names."""
+    paths = dict.fromkeys(_paths(statement))
+    reached = dict.fromkeys(place for path in paths for place in _follow(module, statement, path, package))
+    return _digest(_plain(statement)), list(reached)
+
+
+def _digest(parts: list[Any]) -> str:
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
 
 
+@cache
 def _file(module: str, package: Path) -> Path | None:
     top, *rest = module.split(".")
     path = package.joinpath(*rest)
@@ -124,6 +138,7 @@ def _follow(module: str, statement: ast.stmt, path: Sequence[str], package: Path
         yield from _resolve((module, path[0]), path[1:], package)
 
 
+@cache
 def _children(node: ast.AST) -> list[tuple[str, Any]]:
     """The fields of a node that affect what it does, in an order that no Python version changes."""
     if isinstance(node, ast.Raise | ast.Import | ast.ImportFrom):

@@ -94,7 +94,7 @@ def decay_float32(x: Array, out: Array) -> None:
     i = cuda.grid(1)
     if i < x.size:
         value = x[i]
-        for _ in range(DECAY_STEPS):
+        for _ in unroll(range(DECAY_STEPS)):
             value = value * float32(0.99) + float32(0.01)
         out[i] = value
 
@@ -104,7 +104,7 @@ def decay_float64(x: Array, out: Array) -> None:
     i = cuda.grid(1)
     if i < x.size:
         value = x[i]
-        for _ in range(DECAY_STEPS):
+        for _ in unroll(range(DECAY_STEPS)):
             value = value * 0.99 + 0.01  # Python's numbers are float64, so now all of this is
         out[i] = value
 

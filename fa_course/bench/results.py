@@ -192,7 +192,7 @@ class Results:
             raise KeyError(f"{name!r} has no row at shape {shape}: the shapes are {self.shapes}")
         if len(rows) > 1:
             raise KeyError(
-                f"{name!r} has {len(rows)} rows: pick one with results[{name!r}, {rows[0].shape}] or results.filter(...)"
+                f"{name!r} has {len(rows)} rows: pick with results[{name!r}, {rows[0].shape}] or results.filter(...)"
             )
         return rows[0]
 
@@ -267,7 +267,7 @@ class Results:
 
     @property
     def caption(self) -> str:
-        """What every table and figure must say: the GPU, and whether times are recorded, stale or of a smaller shape."""
+        """What every table and figure must say: the GPU, and whether times are recorded, stale or shrunk."""
         runs = sorted((row.environment for row in self if row.environment), key=lambda run: run.date)
         parts = [run.caption for run in {(run.gpu, run.recorded): run for run in runs}.values()] or ["No times"]
         if self.stale:

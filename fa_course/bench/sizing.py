@@ -12,9 +12,7 @@ REPEATING_AXES = ("batch", "heads")  # halving these leaves the same problem, fe
 
 def halved(operation: Operation, case: Case) -> Case | None:
     """A case with one axis halved: the batch or the heads while there are several, and then the longest."""
-    repeating = [axis for axis, name in enumerate(operation.shape_names) if name in REPEATING_AXES]
-    if len(case.shape) < len(operation.shape_names):
-        repeating = []
+    repeating = [axis for axis, name in enumerate(operation.axis_names(case.shape)) if name in REPEATING_AXES]
     for axis in (*repeating, *sorted(range(len(case.shape)), key=lambda axis: -case.shape[axis])):
         if case.shape[axis] > 1:
             smaller = Case((*case.shape[:axis], case.shape[axis] // 2, *case.shape[axis + 1 :]), case.options)
