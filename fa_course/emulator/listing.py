@@ -6,7 +6,7 @@ Neither names a file, so the same kernel gives the same listing on every machine
 import math
 import textwrap
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from html import escape
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from fa_course.emulator.result import Counters, FunctionSource, LaunchInfo, Loca
 
 LONG_LISTING = 70  # lines; a longer listing keeps only the lines of its device functions that touch memory
 HEADER = (("", "", "sectors/", "bank"), ("access", "requests", "request", "conflicts"))
-GAP = "..."
+EXCERPT = "  # ... (excerpt)"
 
 
 class Access(NamedTuple):
@@ -76,7 +76,8 @@ def as_text(trace: Trace) -> str:
     if quiet:
         lines += ["", _quiet_summary(quiet)]
     if accesses(trace):
-        lines += ["", markup.text_table(*_totals(trace))]
+        lines += ["", markup.text_table(*_totals("total", {"": trace}))]
+        lines += ["", markup.text_table(*_totals("by array", trace.by_array))]
     lines += ["", *_other_work(trace), *(f"warning: {warning}" for warning in trace.warnings)]
     return "\n".join(line.rstrip() for line in lines).strip("\n")
 
@@ -93,7 +94,8 @@ def as_html(trace: Trace) -> str:
         rows = [_html_row(row, "") for row in _rows(trace, quiet, whole=True)]
         parts.append(markup.folded(_quiet_summary(quiet), markup.code_block(rows, 6)))
     if accesses(trace):
-        parts.append(markup.html_table(*_totals(trace)))
+        parts.append(markup.html_table(*_totals("total", {"": trace})))
+        parts.append(markup.folded("The same, array by array", markup.html_table(*_totals("array", trace.by_array))))
     parts += [markup.paragraph(escape(line)) for line in _other_work(trace)]
     for warning in trace.warnings:
         title = f"<b>Warning ({escape(warning.kind)}), line {warning.line}.</b>"
@@ -174,10 +176,10 @@ def _function_rows(trace: Trace, source: FunctionSource, whole: bool) -> Iterato
         location = Location(source.file, source.first_line + i)
         if i in kept:
             found = accesses(trace.by_line.get(location, Counters()))
+            if i == definition and len(kept) < len(lines) - definition:
+                code = [*code, (EXCERPT, markup.FAINT)]
             yield Row(str(location.line), code, found[0] if found else None, location in warned)
             yield from (Row("", [], access) for access in found[1:])
-        elif i - 1 in kept:
-            yield Row("", [(" " * max(_indent(lines[i]), 4) + GAP, markup.FAINT)])
 
 
 def _with_their_loops(lines: list[str], wanted: list[int]) -> Iterator[int]:
@@ -214,12 +216,14 @@ def _extent(sizes: tuple[int, ...], noun: str) -> str:
     return f"{' x '.join(map(str, sizes))} {noun}{'' if sizes == (1,) else 's'}"
 
 
-def _totals(trace: Trace) -> tuple[list[str], list[list[str]], list[bool]]:
-    table = [["total", "requests", "sectors", "wavefronts", "per request", "bank conflicts"]]
-    for access in accesses(trace):
-        name, requests, _, conflicts = access.cells()
-        costs = ["", f"{access.cost:,}"] if access.shared else [f"{access.cost:,}", ""]
-        table.append([f"{name}s", requests, *costs, f"{access.cost / access.requests:.1f}", conflicts])
+def _totals(heading: str, groups: Mapping[str, Counters]) -> tuple[list[str], list[list[str]], list[bool]]:
+    table = [[heading, "requests", "sectors", "wavefronts", "per request", "bank conflicts"]]
+    for group, counters in groups.items():
+        for access in accesses(counters):
+            name, requests, _, conflicts = access.cells()
+            costs = ["", f"{access.cost:,}"] if access.shared else [f"{access.cost:,}", ""]
+            label = f"{group}: {name}s" if group else f"{name}s"
+            table.append([label, requests, *costs, f"{access.cost / access.requests:.1f}", conflicts])
     used = [column for column in range(6) if any(row[column] for row in table[1:])]
     header, *rows = ([row[column] for column in used] for row in table)
     return header, rows, [column > 0 for column in used]

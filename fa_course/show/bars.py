@@ -11,7 +11,7 @@ from fa_course.kernels.step import Step
 
 from . import measured
 from .output import Picture, new_figure, styled
-from .style import INK, MUTED, colour
+from .style import INK, MUTED, colour, literal
 from .tables import number
 
 MAX_PANELS = 6
@@ -34,16 +34,17 @@ def times(results: Results, step: Step | str | None = None, *, title: str = "") 
         raise ValueError(f"these results hold {len(cases)} problems: use fa.show.sweep, or results.filter(shape=...)")
     groups = [[row for row in results if (row.ladder, row.case) == case] for case in cases]
     sizes = [len(rows) + 0.3 for rows in groups]
-    canvas = new_figure(title or "Time for one call", 0.55 + 0.65 * len(groups) + BAR_INCHES * sum(sizes))
-    axes = canvas.subplots(len(groups), squeeze=False, height_ratios=sizes)[:, 0]
     baseline = measured.predecessor(results, name)
-    for ax, rows in zip(axes, groups, strict=True):
-        before = next((row for row in rows if row.name == baseline), None)
+    gains = [_gain(rows, name, baseline) for rows in groups]
+    headline = f"{name} is {gains[0]} than {baseline}" if len(groups) == 1 and gains[0] else "Time for one call"
+    canvas = new_figure(title or literal(headline), 0.55 + 0.65 * len(groups) + BAR_INCHES * sum(sizes))
+    axes = canvas.subplots(len(groups), squeeze=False, height_ratios=sizes)[:, 0]
+    for ax, rows, gain in zip(axes, groups, gains, strict=True):
         fills = [colour(measured.role(row, results, name)) for row in rows]
         _bars(ax, rows, [row.ms for row in rows], fills, [measured.label(row, results) for row in rows], name)
         whiskers = [[row.ms - min(row.rounds) for row in rows], [max(row.rounds) - row.ms for row in rows]]
         ax.errorbar([row.ms for row in rows], range(len(rows)), xerr=whiskers, fmt="none", color=INK, lw=0.9, capsize=2)
-        notes = [f"{number(row.ms)} ms" + (_gain(row, before) if row.name == name else "") for row in rows]
+        notes = [f"{number(row.ms)} ms" + (f", {gain}" if gain and row.name == name else "") for row in rows]
         _annotate(ax, [max(row.rounds) for row in rows], notes, [row.name == name for row in rows])
         ax.set_title(measured.problem(rows), color=MUTED, size=9)
     axes[-1].set_xlabel("time (ms), with the range over the rounds; shorter is faster")
@@ -89,11 +90,12 @@ def _lessons(ax: Axes, rows: Sequence[Measurement]) -> None:
     side.spines[:].set_visible(False)
 
 
-def _gain(row: Measurement, before: Measurement | None) -> str:
-    if before is None:
+def _gain(rows: Sequence[Measurement], step: str | None, baseline: str | None) -> str:
+    both = Results.of(rows)
+    if step is None or baseline is None or step not in both or baseline not in both:
         return ""
-    ratio = before.ms / row.ms
-    return f", {number(max(ratio, 1 / ratio))}× {'faster' if ratio >= 1 else 'slower'}"
+    ratio = both.speedup(step, baseline)
+    return f"{number(max(ratio, 1 / ratio))}× {'faster' if ratio >= 1 else 'slower'}"
 
 
 def _bars(

@@ -70,8 +70,10 @@ def matrices(*items: Any, title: str, key: Mapping[str, str] | None = None, alt:
     lines = [list(line) for line in items] if all(isinstance(line, list | tuple) for line in items) else [list(items)]
     drawn = [item for line in lines for item in line if isinstance(item, Matrix)]
     if not drawn or not all(isinstance(item, Matrix | str) for line in lines for item in line):
-        raise TypeError('matrices takes fa.show.Matrix("Q", (8, 4)) objects and texts, or one list of them for each row')
-    cell = 0.42 if any(item.values is not None for item in drawn) else 0.24  # inches
+        raise TypeError(
+            'matrices takes fa.show.Matrix("Q", (8, 4)) objects and texts, or one list of them for each row'
+        )
+    cell = 0.48 if any(item.values is not None for item in drawn) else 0.24  # inches
     tallest = sum(max((item.shape[0] for item in line if isinstance(item, Matrix)), default=0) for line in lines)
     cell = min(cell, (2 + len(lines) * 1.2) / tallest)
     while cell > 0.01 and max(sum(_room(item, cell) for item in line) for line in lines) > WIDTH - 0.2:
@@ -132,7 +134,7 @@ def _draw_matrix(ax: Axes, matrix: Matrix, middle_x: float, middle_y: float, cel
     ax.add_patch(Rectangle((x[0], y[0]), columns * cell, rows * cell, fill=False, ec=MUTED, lw=0.9, clip_on=False))
     if matrix.values is not None:
         texts = [f"{value:.3g}" if isinstance(value, float) else str(value) for value in matrix.values.ravel().tolist()]
-        size = min(9, cell * 72 * 0.7, cell * 72 * 1.4 / max(*map(len, texts), 1))
+        size = min(9, cell * 72 * 0.7, cell * 72 * 1.3 / max(*map(len, texts), 1))
         for (row, column), text in zip(np.ndindex(rows, columns), texts, strict=True):
             place, ink = (x[column] + cell / 2, y[row] + cell / 2), ink_on(fills[row, column])
             ax.text(*place, text, size=size, color=ink, ha="center", va="center_baseline")

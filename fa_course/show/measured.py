@@ -13,8 +13,8 @@ from fa_course import ops
 from fa_course.bench.results import Measurement, Results
 from fa_course.kernels.step import Step
 
-from .output import Picture, new_figure
-from .style import MUTED, colour, literal
+from .output import Picture, footnote, new_figure
+from .style import INK, MUTED, colour, literal
 
 CEILINGS = {"copy": "copy bandwidth", "fp32": "fp32 ceiling", "tensor": "tensor-core ceiling"}
 ShapeAxis = str | int | tuple[str | int, ...] | Callable[[Measurement], float]
@@ -148,9 +148,7 @@ def finish(canvas: Figure, results: Results, alt: str, caption: str = "") -> Pic
     """Say under a plot where its times came from and what has none, and show it."""
     lines = textwrap.wrap(f"{caption or results.caption}.", 130)
     lines += [line for reason in _reasons(results)[:3] for line in textwrap.wrap(reason, 130)]
-    canvas.set_figheight(canvas.get_figheight() + 0.14 * len(lines))
-    ink = colour("waste") if results.stale else MUTED
-    canvas.supxlabel(literal("\n".join(lines)), x=0.1 / canvas.get_figwidth(), ha="left", size=8, color=ink)
+    footnote(canvas, lines, colour("waste") if results.stale else MUTED)
     return Picture(canvas, alt).show()
 
 
@@ -158,8 +156,8 @@ def no_times(results: Results, alt: str) -> Picture:
     """A message in the place of a plot: a time that nobody measured is never made up."""
     reasons = [*_reasons(results)[:4], *results.notes] or ["These results are empty."]
     lines = [line for reason in dict.fromkeys(reasons) for line in textwrap.wrap(reason, 105)]
-    canvas = new_figure("No times to plot", 0.5 + 0.18 * len(lines))
-    canvas.supxlabel(literal("\n".join(lines)), x=0.1 / canvas.get_figwidth(), ha="left", size=9)
+    canvas = new_figure("No times to plot", 0.45)
+    footnote(canvas, lines, INK, 9)
     return Picture(canvas, alt).show()
 
 

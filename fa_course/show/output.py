@@ -5,7 +5,7 @@ import io
 import os
 import sys
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from html import escape
 from pathlib import Path
@@ -19,7 +19,7 @@ from PIL import Image
 
 from fa_course.emulator import markup
 
-from .style import LINES, STYLE, WIDTH
+from .style import LINES, MUTED, STYLE, WIDTH, literal
 
 SCREEN_DPI, SHARPNESS = 96, 2
 PALETTE_SIZE = 64
@@ -150,6 +150,13 @@ def new_figure(title: str, height: float, width: float = WIDTH) -> Figure:
     if title:
         canvas.suptitle(title, x=0.1 / width, ha="left")
     return canvas
+
+
+def footnote(canvas: Figure, lines: Sequence[str], ink: str = MUTED, size: float = 8) -> None:
+    """Small print at the bottom, for which the figure grows."""
+    if lines:
+        canvas.set_figheight(canvas.get_figheight() + len(lines) * size / 56)
+        canvas.supxlabel(literal("\n".join(lines)), x=0.1 / canvas.get_figwidth(), ha="left", size=size, color=ink)
 
 
 def legend(canvas: Figure, patches: Mapping[str, str]) -> None:

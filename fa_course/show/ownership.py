@@ -1,5 +1,6 @@
 """A picture of which thread, warp or block handles each element of an array, from a trace."""
 
+import textwrap
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,9 +11,9 @@ from matplotlib.ticker import MaxNLocator
 
 from fa_course.emulator.result import Trace
 
-from .output import Picture, new_figure, styled
+from .output import Picture, footnote, new_figure, styled
 from .requests import Traces, labelled
-from .style import MUTED, SERIES, WIDTH, colour, ink_on, literal
+from .style import INK, SERIES, WIDTH, colour, ink_on, literal
 
 MAX_SIDE = 128
 NOBODY = -1
@@ -40,6 +41,7 @@ def owners(
         raise ValueError(f'kind is {kind!r}: use "load" or "store"')
     maps = {label: _Owners(each, array, by, kind, part) for label, each in labelled(trace).items()}
     first = next(iter(maps.values()))
+    by_warp = by in ("thread", "lane") and any(len(np.unique(m.warp[m.owner != NOBODY])) > 1 for m in maps.values())
     rows, columns = (max(sizes) for sizes in zip(*(each.owner.shape for each in maps.values()), strict=True))
     across = len(maps) if columns <= max(rows, 16) else 1
     down = len(maps) // across
@@ -47,14 +49,16 @@ def owners(
     title = f"Which {by} {first.verb} each element of {array}"
     size = (0.45 + down * (rows * cell + 0.6 + 0.25 * (len(maps) > 1)), max(across * (columns * cell + 0.8), 5.2))
     canvas = new_figure(literal(title), *size)
+    notes = []
     for ax, (label, each) in zip(canvas.subplots(down, across, squeeze=False).flat, maps.items(), strict=True):
-        each.draw(ax, highlight, cell * 72)
+        notes += each.draw(ax, by_warp, highlight, cell * 72)
         ax.set_title(literal(label))
+    footnote(canvas, textwrap.wrap(" ".join(dict.fromkeys(notes)), 85))
     return Picture(canvas, f"{title}: a grid, with each part numbered by its {by}.").show()
 
 
 class _Owners:
-    """`owner` numbers each element's owner, and `group` decides its colour: the warp, when threads are numbered."""
+    """The owner of each element of a part of an array, with that owner's warp and block."""
 
     def __init__(self, trace: Trace, array: str, by: str, kind: str | None, part: Any) -> None:
         if not isinstance(array, str) or array not in trace.arrays:
@@ -78,22 +82,21 @@ class _Owners:
         block, thread = np.divmod(threads, use.threads_per_block)
         owner = {"thread": thread, "lane": thread % 32, "warp": thread // 32, "block": block}[by]
         self.owner = np.where(threads == NOBODY, NOBODY, owner)
-        several_warps = len(np.unique(thread[threads != NOBODY] // 32)) > 1
-        self.by_warp = by in ("thread", "lane") and several_warps
-        self.group = thread // 32 if self.by_warp else owner
+        self.warp, self.block = thread // 32, block
         self.identity = np.where(threads == NOBODY, NOBODY, block * use.threads_per_block + self.owner)
 
-    def draw(self, ax: Axes, highlight: int | None, points: float) -> None:
+    def draw(self, ax: Axes, by_warp: bool, highlight: int | None, points: float) -> list[str]:
+        """Draw it with cells so many points wide, and return what a reader must be told."""
         rows, columns = self.owner.shape
         tints = np.array([to_rgb(colour(name, 0.36 if highlight is None else 0.16)) for name in SERIES])
-        fill = tints[self.group % len(tints)]
+        fill = tints[(self.warp if by_warp else self.owner) % len(tints)]
         fill[self.owner == NOBODY] = 1
         fill[self.owner == highlight] = to_rgb(colour("step"))
         ax.imshow(fill)
-        row, column = np.nonzero(np.diff(self.identity, axis=1))
-        ax.vlines(column + 0.5, row - 0.5, row + 0.5, color="white", linewidth=0.9)
-        row, column = np.nonzero(np.diff(self.identity, axis=0))
-        ax.hlines(row + 0.5, column - 0.5, column + 0.5, color="white", linewidth=0.9)
+        _borders(ax, self.identity, "white")
+        several_blocks = len(np.unique(self.block[self.owner != NOBODY])) > 1
+        if several_blocks:
+            _borders(ax, self.block, INK)
         patches = list(rectangles(self.identity))
         digits = len(str(self.owner.max()))
         unnumbered = 0
@@ -103,15 +106,29 @@ class _Owners:
                 unnumbered += 1
                 continue
             x, y, ink = left + (width - 1) / 2, top + (height - 1) / 2, ink_on(fill[top, left])
-            ax.text(x, y, self.owner[top, left], size=size, color=ink, ha="center", va="center_baseline")
+            text = str(self.owner[top, left])
+            ax.text(x, y, text, size=size, color=ink, ha="center", va="center_baseline", in_layout=False)
         for axis, labels in ((ax.xaxis, self.columns), (ax.yaxis, self.rows)):
             ticks = MaxNLocator(8, integer=True, steps=[1, 2, 4, 8, 10]).tick_values(0, max(len(labels) - 1, 1))
             kept = [int(tick) for tick in ticks if 0 <= tick < len(labels)]
             axis.set_ticks(kept, labels[kept])
-        notes = ["a colour for each warp"] * self.by_warp + ["pick a smaller part to see numbers"] * (unnumbered > 0)
-        ax.set_xlabel(("element" if self.flat else "column") + (f" ({'; '.join(notes)})" if notes else ""))
+        ax.set_xlabel("element" if self.flat else "column")
         ax.set(ylabel="from" if self.flat else "row", xlim=(-0.5, columns - 0.5), ylim=(rows - 0.5, -0.5))
-        ax.spines[:].set(visible=True, color=MUTED)
+        ax.spines[:].set_visible(True)
+        notes = {
+            "Colours are warps.": by_warp,
+            "Dark lines separate blocks.": several_blocks,
+            "White is untouched.": (self.owner == NOBODY).any(),
+            "A smaller part shows numbers.": unnumbered,
+        }
+        return [note for note, applies in notes.items() if applies]
+
+
+def _borders(ax: Axes, regions: np.ndarray, shade: str) -> None:
+    row, column = np.nonzero(np.diff(regions, axis=1))
+    ax.vlines(column + 0.5, row - 0.5, row + 0.5, color=shade, linewidth=0.9)
+    row, column = np.nonzero(np.diff(regions, axis=0))
+    ax.hlines(row + 0.5, column - 0.5, column + 0.5, color=shade, linewidth=0.9)
 
 
 def _positions(shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:

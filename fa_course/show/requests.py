@@ -14,7 +14,7 @@ from matplotlib.ticker import MaxNLocator
 from fa_course.emulator.result import AccessSample, Trace
 
 from .output import Picture, legend, new_figure, styled
-from .style import INK, LINES, MUTED, WIDTH, colour, ink_on, literal
+from .style import INK, LINES, MUTED, WIDTH, colour, literal
 
 SECTOR, BANKS, WORD = 32, 32, 4
 MAX_ROWS, MAX_COLUMNS = 40, 128
@@ -26,20 +26,21 @@ class Panel(NamedTuple):
     code: str
     sample: AccessSample
 
-    def title(self, verdict: str, columns: int) -> str:
-        code = textwrap.shorten(self.code.split("  #")[0], 104 // columns, placeholder=" ...")
-        return literal(f"{self.label}{': ' if self.label else ''}{verdict}\n{code}")
-
 
 @styled()
 def sectors(
-    trace: Traces, array: str | Sequence[str], *, kind: str | None = None, line: str | int | None = None, turn: int = 0
+    trace: Traces,
+    array: str | Sequence[str],
+    *,
+    kind: str | None = None,
+    line: str | int | None = None,
+    turn: int | None = None,
 ) -> Picture:
     """Which sectors of a global array one warp touches in one request, and how much of each it uses.
 
     A dict of traces by label, or a list of arrays, gives pictures side by side. The request is the costliest that the
     trace kept; `kind` ("load" or "store") and `line` (a number, or some of its text) narrow the choice, and `turn`
-    picks a later request from that line.
+    picks the first, second, ... time that the line ran, from 0.
     """
     panels = _panels(trace, array, "global", kind, line, turn)
     windows = [_Window(panel.sample) for panel in panels]
@@ -54,16 +55,21 @@ def sectors(
         window.draw(ax, height, WIDTH / columns - 0.7)
         sample = panel.sample
         used = len(np.unique(sample.addresses[sample.active])) * sample.width
-        verdicts.append(f"{_count(sample.cost, 'sector')}, {used / (sample.cost * SECTOR):.0%} used")
+        verdicts.append(f"{_count(sample.cost, 'sector')}, {used} of {sample.cost * SECTOR} bytes used")
         _title(ax, panel, verdicts[-1], columns)
-    used_fill, wasted_fill = colour("step"), colour("waste", 0.35)
+    used_fill, wasted_fill = colour("step", 0.45), colour("waste", 0.3)
     legend(canvas, {"asked for (with the lane's number)": used_fill, "moved in the same sector, unused": wasted_fill})
     return Picture(canvas, _alt("The sectors that one warp touches", panels, verdicts)).show()
 
 
 @styled()
 def banks(
-    trace: Traces, array: str | Sequence[str], *, kind: str | None = None, line: str | int | None = None, turn: int = 0
+    trace: Traces,
+    array: str | Sequence[str],
+    *,
+    kind: str | None = None,
+    line: str | int | None = None,
+    turn: int | None = None,
 ) -> Picture:
     """Which banks of shared memory one warp's lanes hit in one request. Each row of the picture is a wavefront.
 
@@ -81,7 +87,7 @@ def banks(
     verdicts = []
     for position, (panel, cells, depth) in enumerate(zip(panels, layouts, depths, strict=True)):
         ax = canvas.add_subplot(grid[divmod(position, columns)])
-        _draw_banks(ax, cells, depth, max(panel.sample.width // WORD, 1), columns, 7.5 if max(depths) <= 16 else 5.5)
+        _draw_banks(ax, cells, depth, max(panel.sample.width // WORD, 1), columns, 7.5 if max(depths) <= 16 else 5)
         conflicts = len({cell.wavefront for cell in cells if cell.conflict})
         verdicts.append(f"{_count(panel.sample.cost, 'wavefront')}, {_count(conflicts, 'conflict')}")
         _title(ax, panel, verdicts[-1], columns)
@@ -99,7 +105,7 @@ def labelled(trace: Traces) -> dict[str, Trace]:
 
 
 def _panels(
-    trace: Traces, array: str | Sequence[str], space: str, kind: str | None, line: str | int | None, turn: int
+    trace: Traces, array: str | Sequence[str], space: str, kind: str | None, line: str | int | None, turn: int | None
 ) -> list[Panel]:
     if kind not in (None, "load", "store"):
         raise ValueError(f'kind is {kind!r}: use "load" or "store"')
@@ -107,15 +113,18 @@ def _panels(
         raise TypeError('array must be the name that the kernel gives it, such as "q", or a list of such names')
     names = [array] if isinstance(array, str) else array
     panels = []
+    first: dict[str, Panel] = {}
     for label, each in labelled(trace).items():
         for name in names:
-            sample = _choose(each, name, space, kind, line, turn)
+            found = _candidates(each, name, space, kind, line)
+            sample = _choose(each, found, first.get(name), turn)
             heading = ", ".join(filter(None, [label, f"{name} {sample.kind}" if len(names) > 1 or not label else ""]))
             panels.append(Panel(heading, each.source_line(sample.location).strip(), sample))
+            first.setdefault(name, panels[-1])
     return panels
 
 
-def _choose(trace: Trace, array: str, space: str, kind: str | None, line: str | int | None, turn: int) -> AccessSample:
+def _candidates(trace: Trace, array: str, space: str, kind: str | None, line: str | int | None) -> list[AccessSample]:
     in_space = [sample for sample in trace.samples if sample.space == space and sample.active.any()]
     found = [sample for sample in in_space if sample.array == array]
     if not found:
@@ -130,14 +139,22 @@ def _choose(trace: Trace, array: str, space: str, kind: str | None, line: str | 
         found = [sample for sample in found if sample.location.line == line]
     if not found:
         raise ValueError(f"no access to {array} has kind={kind!r} and line={line!r}: there is {', '.join(places)}")
+    return found
+
+
+def _choose(trace: Trace, found: list[AccessSample], like: Panel | None, turn: int | None) -> AccessSample:
+    """The costliest request. Beside an earlier picture, the same line's if there is one, or else the same kind's."""
+    if like:
+        found = [sample for sample in found if sample.kind == like.sample.kind] or found
+        found = [sample for sample in found if trace.source_line(sample.location).strip() == like.code] or found
     worst = max(found, key=lambda sample: (sample.cost, sample.active.sum()))
-    if not turn:
+    if turn is None:
         return worst
-    later = [sample for sample in found[found.index(worst) :] if sample.location == worst.location]
-    later = [sample for sample in later if sample.kind == worst.kind]
-    if not 0 <= turn < len(later):
-        raise ValueError(f"turn is {turn}, and the trace kept turns 0 to {len(later) - 1} of that access")
-    return later[turn]
+    alike = [sample for sample in found if (sample.location, sample.kind) == (worst.location, worst.kind)]
+    for sample in alike:
+        if sample.turn == turn:
+            return sample
+    raise ValueError(f"turn is {turn}, and the trace kept turns 0 to {max(s.turn for s in alike)} of that access")
 
 
 class _Window:
@@ -160,7 +177,9 @@ class _Window:
         first = columns.min() // (SECTOR // size) * (SECTOR // size)
         last = -(-(columns.max() + self.run) // (SECTOR // size)) * (SECTOR // size)
         self.columns = np.arange(first, min(max(last, first + 32), self.pitch))
-        self.all_rows = (sum((n - 1) * s for n, s in zip(sample.shape, sample.strides, strict=True)) // size) // self.pitch
+        self.all_rows = (
+            sum((n - 1) * s for n, s in zip(sample.shape, sample.strides, strict=True)) // size
+        ) // self.pitch
         self.skips = np.ptp(rows) >= MAX_ROWS
         self.rows = np.unique(rows) if self.skips else np.arange(rows.min(), rows.max() + 1)
 
@@ -171,18 +190,21 @@ class _Window:
         elements = rows[:, None] * self.pitch + columns
         sector = (sample.start + elements * sample.itemsize) // SECTOR
         moved = np.isin(sector, sample.addresses[self.lanes] // SECTOR)
-        used = np.isin(elements, self.offsets[:, None] + np.arange(self.run))
-        fills = ListedColormap(["white", colour("waste", 0.35), colour("step")])
+        fills = ListedColormap(["white", colour("waste", 0.3)])
         x, y = np.arange(columns[0], columns[-1] + 2) - 0.5, np.arange(len(rows) + 1) - 0.5
-        ax.pcolormesh(x, y, np.where(used, 2, moved), cmap=fills, vmin=0, vmax=2, edgecolors="#ececec", linewidth=0.3)
+        ax.pcolormesh(x, y, moved, cmap=fills, vmin=0, vmax=1, edgecolors="#ececec", linewidth=0.3)
         ax.hlines(y, x[0], x[-1], color="#bbbbbb", linewidth=0.4)
         row, column = np.nonzero(np.diff(sector, axis=1))
-        ax.vlines(x[column + 1], y[row], y[row + 1], color=MUTED, linewidth=0.8)
+        ax.vlines(x[column + 1], y[row], y[row + 1], color=INK, linewidth=0.9)
         self._number_lanes(ax, rows, min(inches * 72 / len(columns) * self.run * 0.68, 7.5 if height <= 16 else 5.5))
-        ax.set(xlim=(x[0], x[-1]), ylim=(y[-1], y[0]), xticks=columns[:: 8 if len(columns) <= 64 else 16])
+        ax.set(
+            xlim=(x[0], x[-1]),
+            ylim=(max(y[-1], height - 0.5), y[0]),
+            xticks=columns[:: 8 if len(columns) <= 64 else 16],
+        )
         ticks = np.arange(0, len(rows), 4 if len(rows) > 8 else 1)
         ax.set_yticks(ticks, rows[ticks] * (1 if self.as_rows else self.pitch))
-        ax.set_xlabel(f"{'column' if self.as_rows else 'offset'} (dark lines part 32-byte sectors)")
+        ax.set_xlabel(f"{'column' if self.as_rows else 'offset'} (dark lines separate sectors)")
         name = literal(sample.array)
         label = f"row of {name}" if self.as_rows else f"{name}[i]" if len(sample.shape) == 1 else "element"
         ax.set_ylabel(label + (" (others left out)" if self.skips else ""))
@@ -193,14 +215,15 @@ class _Window:
             lanes = self.lanes[self.offsets == offset]
             row, column = divmod(offset, self.pitch)
             y = float(np.searchsorted(rows, row))
+            ax.add_patch(Rectangle((column - 0.5, y - 0.5), self.run, 1, fc=colour("step", 0.45), ec="white", lw=0.5))
             if len(lanes) > 1 and (self.offsets // self.pitch == row).sum() == len(lanes):
                 left = column > self.columns.mean()
                 x, align = (column - 1, "right") if left else (column + self.run, "left")
-                box = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}
+                box = {"facecolor": "white", "edgecolor": "none", "pad": 0.2}
                 ax.text(x, y, f"lanes {_lanes(lanes)}", size=6.5, ha=align, va="center_baseline", bbox=box)
             elif size > 3.5:
                 x, text = column + (self.run - 1) / 2, f"{lanes[0]}{'+' if len(lanes) > 1 else ''}"
-                ax.text(x, y, text, size=size, color="white", ha="center", va="center_baseline")
+                ax.text(x, y, text, size=size, ha="center", va="center_baseline")
 
 
 class BankCell(NamedTuple):
@@ -249,7 +272,7 @@ def _draw_banks(ax: Axes, cells: list[BankCell], depth: int, words: int, columns
         if len(text) > max(3.3 * words / columns, 2):
             text = "all" if len(cell.lanes) == 32 else f"{cell.lanes[0]}+"
         x = cell.bank + (words - 1) / 2
-        ax.text(x, cell.wavefront + 1, text, size=size, color=ink_on(fill), ha="center", va="center_baseline")
+        ax.text(x, cell.wavefront + 1, text, size=size, ha="center", va="center_baseline")
     ax.set(xlim=(-0.5, BANKS - 0.5), ylim=(depth + 0.5, 0.5), xticks=range(0, BANKS, 4), xlabel="bank")
     ax.set_ylabel("wavefront", size=9 if depth > 2 else 7.5)
     ax.yaxis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1, steps=[1, 2, 4, 10]))
@@ -257,8 +280,9 @@ def _draw_banks(ax: Axes, cells: list[BankCell], depth: int, words: int, columns
 
 
 def _title(ax: Axes, panel: Panel, verdict: str, columns: int) -> None:
-    heading, code = panel.title(verdict, columns).split("\n")
-    ax.set_title(heading, pad=17, color=INK, size=10 if len(heading) * columns < 92 else 8.5)
+    heading = literal(f"{panel.label}: {verdict}")
+    code = literal(textwrap.shorten(panel.code.split("  #")[0], 104 // columns, placeholder=" ..."))
+    ax.set_title(heading, pad=17, size=9.5 if len(heading) * columns < 98 else 8.5)
     place = {"xycoords": "axes fraction", "textcoords": "offset points", "in_layout": False}
     ax.annotate(code, (0, 1), (0, 5), family="monospace", size=7.5, color=MUTED, **place)  # type: ignore[arg-type]
 

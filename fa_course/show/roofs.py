@@ -58,8 +58,10 @@ def roofline(
         results = results.filter(*(str(measured.step_name(results, key)) for key in traces))
     points = [_point(row, results, name, traces) for row in results]
     if not all(0 < value < math.inf for value in [*(point.intensity for point in points), *(marks or {}).values()]):
-        raise ValueError("a roofline places only work with both arithmetic and traffic: use fa.show.ladder for the rest")
-    canvas = new_figure(title, 4.3)
+        raise ValueError(
+            "a roofline places only work with both arithmetic and traffic: use fa.show.ladder for the rest"
+        )
+    canvas = new_figure(title, 4.2 + 0.14 * max(len(points) - 10, 0))
     ax = canvas.add_subplot(xscale="log", yscale="log", ylabel="speed (TFLOP/s)")
     counted = "byte of sectors, as traced; caches serve some" if traces else "byte of least traffic"
     ax.set_xlabel(f"arithmetic intensity (FLOPs per {counted if points else 'byte'})")
@@ -86,18 +88,19 @@ def _roofs(ax: Axes, ceilings: Ceilings, tensor: bool, points: list[Point], mark
         peaks["fp16 tensor cores"] = ceilings.tensor_tflops
     intensities = [*(point.intensity for point in points), *marks.values()]
     left = min([0.5, *(x / 2.5 for x in intensities)])
-    right = max([max(peaks.values()) / slope * 12, *(x * 3 for x in intensities), *(p.intensity * 40 for p in points)])
+    right = max([max(peaks.values()) / slope * 12, *(x * 3 for x in intensities), *(p.intensity * 60 for p in points)])
     bottom = min([left * slope, *(point.tflops / 2 for point in points)])
     top = 2.2 * max([*peaks.values(), *(point.tflops for point in points)])
     ax.set(xlim=(left, right), ylim=(bottom, top))
     for position, (name, peak) in enumerate(peaks.items()):
         ax.plot([left, peak / slope, right], [left * slope, peak, peak], color=INK, linewidth=1.5)
         text = f"{name}: {number(peak)} TFLOP/s"
-        ax.annotate(text, (right, peak), (-3, 4), textcoords="offset points", ha="right", size=8.5)
+        x, align = (right, "right") if peak == max(peaks.values()) else (1.7 * peak / slope, "left")
+        ax.annotate(text, (x, peak), (-3, 4), textcoords="offset points", ha=align, size=8.5)
         if not position:
             ax.fill_between([left, peak / slope, right], [left * slope, peak, peak], bottom, color="#f4f4f4", zorder=0)
     x = ceilings.fp32_tflops / slope / 3.5
-    along: dict[str, Any] = {"rotation": math.degrees(math.atan(slope)), "transform_rotates_text": True}
+    along: dict[str, Any] = {"rotation": math.degrees(math.atan(1.25 * slope)), "transform_rotates_text": True}
     text = f"memory: {ceilings.copy_gbs:,.0f} GB/s"
     ax.text(x, 1.25 * x * slope, text, size=8.5, ha="center", rotation_mode="anchor", **along)
     for label, x in marks.items():
@@ -114,12 +117,12 @@ def _points(ax: Axes, points: list[Point]) -> None:
         return
     points = sorted(points, key=lambda point: -point.tflops)
     low, high = np.log(ax.get_ylim())
-    gap = (high - low) * min(0.052, 0.8 / len(points))
-    roofs = [math.log(np.max(line.get_ydata())) + 0.6 * gap for line in ax.lines]  # the middles of their captions
+    gap = (high - low) * 0.046 / (1 + 0.05 * max(len(points) - 10, 0))
+    roofs = [math.log(np.max(line.get_ydata())) for line in ax.lines]
     heights: list[float] = []
     for point in points:
         height = min(math.log(point.tflops), heights[-1] - gap if heights else high)
-        heights.append(next((roof - 1.3 * gap for roof in roofs if abs(height - roof) < 1.3 * gap), height))
+        heights.append(next((roof - 0.6 * gap for roof in roofs if abs(height - roof) < 0.6 * gap), height))
     for i in reversed(range(len(points))):
         heights[i] = max(heights[i], heights[i + 1] + gap if i + 1 < len(points) else low + gap / 2)
     for point, height in zip(points, heights, strict=True):

@@ -36,7 +36,7 @@ STYLE: dict[Any, Any] = {
     "figure.facecolor": "white",
     "figure.titlesize": 11,
     "figure.titleweight": "bold",
-    "figure.constrained_layout.h_pad": 0.06,
+    "figure.constrained_layout.h_pad": 0.07,
     "figure.constrained_layout.w_pad": 0.08,
     "savefig.facecolor": "white",
     "font.family": "DejaVu Sans",

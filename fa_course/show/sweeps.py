@@ -89,7 +89,7 @@ def sweep(
     elif min(values) >= 0:
         axes[0].set_ylim(0, 1.08 * max(*values, 1 if against is not None else 1e-9))
     for ax in axes[::columns]:
-        ax.set_ylabel(y_label)
+        ax.set_ylabel("speed-up (×)" if y_label.startswith("speed-up over") else y_label)
     canvas.legend(handles=list(lines.values()), loc="outside right center", fontsize=8.5)
     caption = f"{measured.problem(rows)}. {results.caption}" if len(panels) > 1 else ""
     return measured.finish(canvas, results, alt, caption)
@@ -244,7 +244,7 @@ def _x_axis(ax: Axes, sizes: list[float], label: str, columns: int) -> None:
     if sizes[0] > 0 and sizes[-1] >= 4 * sizes[0]:
         ax.set_xscale("log", base=2)
     ticks = sizes[:: math.ceil(len(sizes) / 10)]
-    turn = 45 if columns * len(ticks) * len(f"{sizes[-1]:.0f}") > 48 else 0
+    turn = 45 if columns * len(ticks) * len(f"{sizes[-1]:.0f}") > 56 else 0
     ax.set_xticks(ticks, [f"{size:.7g}" for size in ticks], rotation=turn)
     ax.set_xticks([], minor=True)
     ax.set_xlabel(label)
