@@ -1,6 +1,7 @@
 """The services that translated code asks of the blocks that it is running: arrays, loops and printing."""
 
 import math
+import operator
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -75,13 +76,15 @@ class Batch:
             counts = count[mask.lanes]
             fewest, most = int(counts.min()), int(counts.max())
         for turn in self.recorder.budget.pace(most, exact):
-            yield turn, None if turn < fewest else count > turn
+            yield turn, None if turn < fewest else mask.memo.apply(operator.gt, count, turn)
 
     def fill(self, site: Site, mask: Mask, array: View, value: Any) -> None:
         """`array[:] = value`, for a scalar or an array of the same shape."""
         shape = tuple(map(mask.simplify, array.shape))
-        if any(type(size) is not int for size in shape):
-            raise KernelError("unsupported", "a slice that is assigned to must have one length in all threads.")
+        if uneven := [size for size in shape if type(size) is not int]:  # the threads go one length at a time
+            for length in np.unique(uneven[0][mask.lanes]):
+                self.fill(site, mask.split(uneven[0] == length)[0] or mask, array, value)
+            return
         if (
             isinstance(value, View)
             and mask.first(np.any([a != b for a, b in zip(shape, value.shape, strict=True)], 0)) is not None
@@ -96,7 +99,8 @@ class Batch:
         """A line for each thread, with numbers as a GPU formats them."""
         self.recorder.budget.operations += 100 + 20 * mask.count
         lines = (
-            " ".join(_format(at(value, thread)) for value in values) + "\n" for thread in np.flatnonzero(mask.lanes)
+            " ".join(_format(at(value, thread)) for value in values) + "\n"
+            for thread in np.flatnonzero(mask.lanes).tolist()
         )
         self.recorder.output.append("".join(lines))
         sys.stdout.write(self.recorder.output[-1])

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fa_course.emulator.machine import numbers
+from fa_course.emulator.translate.arithmetic import INTEGER_FUNCTIONS
 from fa_course.emulator.translate.expressions import Expressions
 from fa_course.emulator.translate.kinds import (
     INT64,
@@ -47,6 +48,10 @@ LIBRARY_UNARY: dict[str, Callable[..., Any]] = UNARY | {
     "tgamma": UNARY["gamma"],
 }
 LIBRARY_BINARY: dict[str, Callable[..., Any]] = BINARY | {"fmax": np.fmax, "fmin": np.fmin, "fdivide": np.divide}
+HALF_FUNCTIONS: dict[str, np.ufunc] = {
+    "abs": np.abs, "neg": np.negative, "rcp": np.reciprocal, "tanh_approx": np.tanh,
+    "div": np.divide, "max": np.fmax, "min": np.fmin,
+}  # fmt: skip
 
 
 def apply(t: Expressions, function: Callable[..., Any], dtype: str, *args: Value, gives: str = "") -> Value:
@@ -96,46 +101,18 @@ def _define_all() -> None:
         RULES[f"cuda.libdevice.fast_{name}f"] = RULES[f"cuda.libdevice.{name}f"]
     for name, function in {"fadd": np.add, "fsub": np.subtract, "fmul": np.multiply, "fdiv": np.divide}.items():
         define(f"cuda.libdevice.{name}_rn", function, 2, "float32")
-    for name, function in {"frcp": np.reciprocal, "fsqrt": np.sqrt, "frsqrt": LIBRARY_UNARY["rsqrt"]}.items():
-        define(f"cuda.libdevice.{name}_rn", function, 1, "float32")
+    for name in ("rcp", "sqrt", "rsqrt"):
+        define(f"cuda.libdevice.f{name}_rn", LIBRARY_UNARY.get(name, np.reciprocal), 1, "float32")
     for name in ("isnan", "isinf", "isfinite"):
         define(f"math.{name}", getattr(np, name), 1, gives="bool")
     define("cuda.cbrt", np.cbrt, 1)
 
-    for name in (
-        "sin",
-        "cos",
-        "log",
-        "log2",
-        "log10",
-        "exp",
-        "exp2",
-        "exp10",
-        "sqrt",
-        "rsqrt",
-        "ceil",
-        "floor",
-        "rint",
-        "trunc",
-        "tanh",
-    ):
+    for name in "sin cos log log2 log10 exp exp2 exp10 sqrt rsqrt ceil floor rint trunc tanh".split():
         define(f"cuda.fp16.h{name}", LIBRARY_UNARY[name], 1, "float16")
-    for name, function in {"abs": np.abs, "neg": np.negative, "rcp": np.reciprocal, "tanh_approx": np.tanh}.items():
-        define(f"cuda.fp16.h{name}", function, 1, "float16")
-    for name, function in {"div": np.divide, "max": np.fmax, "min": np.fmin}.items():
-        define(f"cuda.fp16.h{name}", function, 2, "float16")
-    for name, symbol in {
-        "add": "+",
-        "sub": "-",
-        "mul": "*",
-        "eq": "==",
-        "ne": "!=",
-        "lt": "<",
-        "le": "<=",
-        "gt": ">",
-        "ge": ">=",
-    }.items():
-        RULES[f"cuda.fp16.h{name}"] = _half_operator(symbol)
+    for name, ufunc in HALF_FUNCTIONS.items():
+        define(f"cuda.fp16.h{name}", ufunc, ufunc.nin, "float16")
+    for symbol in ("+", "-", "*", "==", "!=", "<", "<=", ">", ">="):
+        RULES[f"cuda.fp16.h{INTEGER_FUNCTIONS[symbol]}"] = _half_operator(symbol)
 
 
 def _half_operator(symbol: str) -> Callable[..., Value]:
@@ -213,6 +190,8 @@ def _extreme(t: Expressions, args: tuple[Value, ...], on_floats: str, on_integer
     dtype = promote(*(t.scalar(value).dtype for value in values))
 
     def pair(a: Value, b: Value) -> Value:
+        if a.kind.is_integer and dtype != "uint64":
+            return t.result(f"memo({on_integers}, {a.code}, {b.code})", dtype, a, b)
         code = f"{on_floats if a.kind.is_float else on_integers}({t.numeric(a)}, {t.numeric(b)})"
         return t.result(f"as_int({code})" if dtype == "uint64" else code, dtype, a, b)
 
@@ -227,6 +206,11 @@ def _min(t: Expressions, first: Value, *others: Value) -> Value:
 @rule("max")
 def _max(t: Expressions, first: Value, *others: Value) -> Value:
     return _extreme(t, (first, *others), "np.fmax", "larger")
+
+
+@rule("sum")
+def _sum(t: Expressions, items: Value, start: Value | None = None) -> Value:
+    return reduce(lambda a, b: t.binary("+", a, b), t.unpack(items), start or t.lift(0, ""))
 
 
 @rule("abs")

@@ -9,6 +9,7 @@ from types import CodeType, FunctionType
 
 from fa_course.emulator.errors import KernelError
 from fa_course.emulator.result import FunctionSource
+from fa_course.emulator.translate.loop_else import without_loop_else
 
 
 @lru_cache(maxsize=64)
@@ -19,7 +20,7 @@ def _definitions(text: str) -> dict[tuple[str, int], ast.FunctionDef]:
     except (SyntaxError, ValueError):
         return {}
     found = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
-    return {(node.name, min(part.lineno for part in [node, *node.decorator_list])): node for node in found}
+    return {(node.name, min([node.lineno, *(part.lineno for part in node.decorator_list)])): node for node in found}
 
 
 def _unfiled_texts() -> Iterator[str]:
@@ -27,7 +28,9 @@ def _unfiled_texts() -> Iterator[str]:
     if "-c" in sys.orig_argv[:-1]:
         yield sys.orig_argv[sys.orig_argv.index("-c") + 1]
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    for cell in reversed(shell.history_manager.input_hist_raw if shell else []):
+    if shell is None:
+        return
+    for cell in reversed(shell.history_manager.input_hist_raw):
         if cell.lstrip().startswith("%%"):
             yield shell.transform_cell(cell.lstrip().partition("\n")[2])
 
@@ -66,4 +69,4 @@ def find_source(function: FunctionType) -> tuple[ast.FunctionDef, FunctionSource
         )
     node = _definitions(text)[key]
     lines = tuple(text.split("\n")[code.co_firstlineno - 1 : node.end_lineno])
-    return node, FunctionSource(code.co_name, code.co_filename, code.co_firstlineno, lines)
+    return without_loop_else(node), FunctionSource(code.co_name, code.co_filename, code.co_firstlineno, lines)

@@ -120,9 +120,9 @@ class Statements(Assignments):
                 self.update(node)
             case ast.If():
                 return self._if(node)
-            case ast.For(orelse=[]):
+            case ast.For():
                 return self._for(node)
-            case ast.While(orelse=[]):
+            case ast.While():
                 return self._loop(node, partial(self._while_turns, node))
             case ast.Return():
                 self._return(NOTHING if node.value is None else self.expression(node.value))
@@ -132,9 +132,7 @@ class Statements(Assignments):
                 self.emit("m = None")
                 return False
             case _:
-                what = (
-                    "`else` after a loop" if isinstance(node, Loop) else f"`{ast.unparse(node).split()[0].rstrip(':')}`"
-                )
+                what = f"`{ast.unparse(node).split()[0].rstrip(':')}`"
                 raise unsupported(f"the emulator does not run {what} in a kernel.", SEE_THE_MANUAL)
         return True
 
