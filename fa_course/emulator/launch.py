@@ -107,7 +107,7 @@ class Launch:
         self.budget = Budget(tracer.limit)
         self.recorder = Recorder(self.budget)
         self.tallies = [0] * program.tallies
-        self.namespace = program.namespace | {"n": self.tallies, "budget": self.budget}
+        self.namespace: dict[str, Any] = program.namespace | {"n": self.tallies, "budget": self.budget}
         for (location, _, operation), number in program.sites.items():
             self.namespace[f"s{number}"] = self.recorder.add_site(location, operation)
 
@@ -139,11 +139,14 @@ class Launch:
 
     def _run_batch(self, threads: Threads) -> None:
         batch = Batch(threads, self.layout, self.recorder)
-        self.namespace.update(threads=threads, batch=batch)
+        self.namespace.update(threads=threads, batch=batch, memo=threads.memo.apply)
         self.budget.start_batch(threads.size)
         self.budget.operations += self.kernel.cost
         values = [self._value(batch, name, value) for name, value in self.arguments.items()]
-        self.namespace[self.kernel.name](threads.everyone, *values)
+        try:
+            self.namespace[self.kernel.name](threads.everyone, *values)
+        finally:
+            threads.memo.entries.clear()  # its masks refer to it, which would keep its vectors alive
 
     def _value(self, batch: Batch, name: str, value: Any) -> Any:
         if isinstance(value, tuple):

@@ -10,9 +10,9 @@ from fa_course.emulator.machine import races, shadow
 from fa_course.emulator.machine.masks import Mask, at, select
 from fa_course.emulator.machine.memory import Label, Memory
 from fa_course.emulator.machine.numbers import spread, stack
+from fa_course.emulator.machine.patterns import Pattern, Place
 from fa_course.emulator.machine.threads import Threads
 from fa_course.emulator.machine.views import Index, View, spell
-from fa_course.emulator.native import native
 
 if TYPE_CHECKING:
     from fa_course.emulator.machine.recorder import Site
@@ -24,26 +24,6 @@ ALIGNMENT_FIX = (
 SHARED_FIX = "Check the view's start and shape, and the bytes of shared memory given in kernel[grid, block, 0, bytes]."
 
 
-@native
-def _place(offset: int, offsets: ndarray, active: ndarray, out: ndarray) -> int:
-    """out = offset + offsets in active threads and 0 in the rest. Returns all their bits together."""
-    bits = 0
-    for thread in range(len(out)):
-        address = offset + offsets[thread] if active[thread] else 0
-        out[thread] = address
-        bits |= address
-    return bits
-
-
-@native
-def _any_outside(addresses: ndarray, bases: ndarray, active: ndarray, low: int, high: int) -> bool:
-    outside = False
-    for thread in range(len(addresses)):
-        address = addresses[thread] - bases[thread]
-        outside |= active[thread] & ((address < low) | (address > high))
-    return outside
-
-
 class Array(View):
     """A view of a `Memory`, in bytes. Shared memory holds all the blocks of a batch, each from its own base."""
 
@@ -53,7 +33,6 @@ class Array(View):
         self.offset = label.start
         self.offsets = self.bases = bases
         self.extent = (label.start if self.space == "shared" else 0, end)  # of the allocation
-        self.carved = False  # if so, an index within the shape may still be outside the allocation
         self.dynamic = False  # all of a block's dynamic shared memory
         self.wants_name = False
 
@@ -73,7 +52,7 @@ class Array(View):
 
     def carve(self, mask: Mask, index: Index, shape: Index) -> View:
         view: Any = super().carve(mask, index, shape)
-        view.carved, view.dynamic, view.wants_name = True, False, self.space == "shared"
+        view.dynamic, view.wants_name = False, self.space == "shared"
         return view
 
     def reinterpret(self, mask: Mask, dtype: np.dtype) -> View:
@@ -88,29 +67,31 @@ class Array(View):
         if not isinstance(other, Array) or other.label is not self.label or self.faults or other.faults:
             return super().merge(condition, other)
         view = self.derive(select(condition, self.shape, other.shape), select(condition, self.strides, other.strides))
-        view.offset, view.carved = 0, self.carved or other.carved
+        view.offset = 0
         view.offsets = np.where(condition, self.offsets + self.offset, other.offsets + other.offset)
         return view
 
-    def addresses(self, mask: Mask, index: Index, verb: str, count: int = 1) -> ndarray:
+    def place(self, mask: Mask, index: Index, verb: str, count: int = 1) -> Place:
         """Where each thread's `count` elements begin, once bounds and alignment have been checked."""
         offset, offsets = self.locate(mask, index, verb, count)
-        width = count * self.unit
-        addresses = np.empty(len(offsets), np.int64)
-        bits = _place(offset, offsets, mask.lanes, addresses)
-        if self.carved and _any_outside(addresses, self.bases, mask.lanes, self.extent[0], self.extent[1] - width):
-            raise self._outside_allocation(mask, index, verb, addresses, width)
+        key = id(offsets), id(mask), self.space
+        found = mask.memo.entries.get(key) or mask.memo.keep(key, Pattern(offsets, self.bases, mask), offsets, mask)
+        pattern, width = found[0], count * self.unit
+        place = Place(offset + pattern.origin, pattern)
+        if offset + pattern.low < self.extent[0] or offset + pattern.high + width > self.extent[1]:
+            raise self._outside_allocation(mask, index, verb, place.addresses(), width)
         if count > 1 and mask.simplify(self.strides[-1]) != self.unit:
             message = f"a {width}-byte access needs neighbouring elements, and the last axis of `{self.name}` has gaps."
             raise KernelError("misaligned", message, "Pass np.ascontiguousarray(...) of it, or move single elements.")
-        if bits & (width - 1):
-            thread = mask.first(addresses % width != 0) or 0
+        if (place.start | pattern.bits) & (width - 1):
+            excess = place.addresses() % width
+            thread = mask.first(excess != 0) or 0
             deed = (
                 f"{verb} {width} bytes of `{self.name}` at index {spell(index, thread, '[]')}, which is "
-                f"{addresses[thread] % width} bytes past a multiple of {width}."
+                f"{excess[thread]} bytes past a multiple of {width}."
             )
             raise self.threads.error("misaligned", thread, deed, ALIGNMENT_FIX.format(width))
-        return addresses
+        return place
 
     def _outside_allocation(self, mask: Mask, index: Index, verb: str, addresses: ndarray, width: int) -> KernelError:
         low, high = self.extent
@@ -123,51 +104,53 @@ class Array(View):
         fix = SHARED_FIX if self.space == "shared" else "Guard the access: the view reaches outside its array."
         return self.threads.error("out_of_bounds", thread, deed, fix)
 
-    def read(self, site: "Site", mask: Mask, addresses: ndarray, count: int) -> ndarray:
-        """The elements at checked addresses: a vector, or a row of `count` for each thread."""
+    def read(self, site: "Site", mask: Mask, place: Place, count: int) -> ndarray:
+        """The elements at a place: a vector, or a row of `count` for each thread."""
         memory, threads, width = self.memory, self.threads, count * self.unit
+        start, pattern = place
         if memory.shadow is not None:
             found = shadow.check_read(
-                memory.shadow, addresses, mask.lanes, memory.shift, width >> memory.shift,
+                memory.shadow, start, pattern.steps, pattern.readers, memory.shift, width >> memory.shift,
                 threads.time << shadow.TIME_SHIFT | site.stamp, self.space == "shared",
                 threads.identities, threads.clocks, threads.met, threads.fences,
             )  # fmt: skip
             if found[0]:
-                raise races.explain(self, site, "reads", addresses, *found)
-        site.record(self, "load", mask, addresses, width)
-        return memory.typed(self.dtype, count).take(addresses >> (width.bit_length() - 1), 0)
+                raise races.explain(self, site, "reads", place.addresses(), *found)
+        pattern.note_read()
+        site.record(self, "load", mask, place, width)
+        return memory.typed(self.dtype, count)[start // width :].take(pattern.elements(width), 0, None, "clip")
 
-    def write(self, site: "Site", mask: Mask, addresses: ndarray, data: ndarray, time: int = 0) -> None:
-        """Store each thread's entry or row of `data` at its checked address."""
-        rows = np.ascontiguousarray(data).view(np.uint8).reshape(len(addresses), -1)
-        self.claim(site, mask, addresses, rows, rows.shape[1], (time or self.threads.time) << shadow.TIME_SHIFT)
-        site.record(self, "store", mask, addresses, rows.shape[1])
+    def write(self, site: "Site", mask: Mask, place: Place, data: ndarray, time: int = 0) -> None:
+        """Store each thread's entry or row of `data`."""
+        rows = np.ascontiguousarray(data).view(np.uint8).reshape(len(data), -1)
+        self.claim(site, mask, place, rows, rows.shape[1], (time or self.threads.time) << shadow.TIME_SHIFT)
+        site.record(self, "store", mask, place, rows.shape[1])
 
-    def claim(self, site: "Site", mask: Mask, addresses: ndarray, rows: ndarray, width: int, stamp: int) -> None:
+    def claim(self, site: "Site", mask: Mask, place: Place, rows: ndarray, width: int, stamp: int) -> None:
         """Check a write against earlier accesses, and make it. An atomic has empty rows."""
         memory, threads, atomic = self.memory, self.threads, rows.shape[1] == 0
         if memory.shadow is None or not memory.data.flags.writeable:
             message = f"the kernel writes to `{self.name}`, which is read-only."
             raise KernelError("launch", message, "Pass a writeable array, such as a copy.")
         found = shadow.check_write(
-            memory.shadow, addresses, mask.lanes, memory.shift, width >> memory.shift,
+            memory.shadow, place.start, place.pattern.steps, mask.lanes, memory.shift, width >> memory.shift,
             stamp | site.stamp, atomic and self.space == "shared",
             threads.identities, threads.clocks, threads.met, threads.fences, memory.data, rows,
         )  # fmt: skip
         if found[0]:
-            raise races.explain(self, site, "atomically updates" if atomic else "writes", addresses, *found)
+            raise races.explain(self, site, "atomically updates" if atomic else "writes", place.addresses(), *found)
 
     def load(self, site: "Site", mask: Mask, index: Index) -> Any:
-        values = self.read(site, mask, self.addresses(mask, index, "reads"), 1)
+        values = self.read(site, mask, self.place(mask, index, "reads"), 1)
         return values.astype(np.int64, copy=False) if self.dtype.kind in "iu" else values
 
     def store(self, site: "Site", mask: Mask, index: Index, value: Any) -> None:
-        self.write(site, mask, self.addresses(mask, index, "writes"), spread(value, self.threads.size, self.dtype))
+        self.write(site, mask, self.place(mask, index, "writes"), spread(value, self.threads.size, self.dtype))
 
     def load_wide(self, site: "Site", mask: Mask, index: Index, count: int) -> tuple[ndarray, ...]:
-        rows = self.read(site, mask, self.addresses(mask, index, "reads", count), count)
+        rows = self.read(site, mask, self.place(mask, index, "reads", count), count)
         return tuple(rows.T.astype(np.int64 if self.dtype.kind in "iu" else self.dtype, order="C"))
 
     def store_wide(self, site: "Site", mask: Mask, index: Index, values: Index) -> None:
-        addresses = self.addresses(mask, index, "writes", len(values))
-        self.write(site, mask, addresses, stack(values, self.threads.size, self.dtype).T)
+        place = self.place(mask, index, "writes", len(values))
+        self.write(site, mask, place, stack(values, self.threads.size, self.dtype).T)

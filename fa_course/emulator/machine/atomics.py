@@ -55,15 +55,20 @@ def atomic(site: Site, mask: Mask, how: str, array: View, index: Index, value: A
     if not isinstance(array, Array):
         raise KernelError("unsupported", "atomics work only on global and shared arrays.")
     threads, dtype = array.threads, array.dtype
-    addresses = array.addresses(mask, index, "atomically updates")
+    place = array.place(mask, index, "atomically updates")
     stamp = threads.time << shadow.TIME_SHIFT | 1 << shadow.ATOMIC_SHIFT
-    array.claim(site, mask, addresses, np.empty((threads.size, 0), np.uint8), dtype.itemsize, stamp)
+    array.claim(site, mask, place, np.empty((threads.size, 0), np.uint8), dtype.itemsize, stamp)
     threads.clocks[np.isin(threads.slot[::32], threads.slot[mask.lanes]), shadow.USED_ATOMIC] = 1
     site.count("atomics", mask.count, array.name)
     site.recorder.budget.operations += 100
     before = np.zeros(threads.size, dtype)
     operands = spread(value, threads.size, dtype), spread(expected, threads.size, dtype)
     _update(
-        array.memory.typed(dtype), addresses // dtype.itemsize, mask.lanes, OPERATIONS.index(how), *operands, before
+        array.memory.typed(dtype),
+        place.addresses() // dtype.itemsize,
+        mask.lanes,
+        OPERATIONS.index(how),
+        *operands,
+        before,
     )
     return from_memory(before)

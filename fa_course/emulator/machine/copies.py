@@ -19,6 +19,7 @@ from fa_course.emulator.machine.views import Either, Index, View
 class Copy:
     memory: Memory
     addresses: np.ndarray
+    size: int
     lanes: np.ndarray  # the threads whose part is still in flight
     group: np.ndarray  # how many groups each thread had committed before it
 
@@ -43,11 +44,11 @@ class Copies:
         ):
             raise KernelError("unsupported", "copy_async copies from a global array to a shared one.")
         count = size // source.unit
-        data = source.read(site, mask, source.addresses(mask, source_index, "copies", count), count)
-        addresses = to.addresses(mask, to_index, "copies to", size // to.unit)
-        to.write(site, mask, addresses, data, shadow.IN_FLIGHT)
+        data = source.read(site, mask, source.place(mask, source_index, "copies", count), count)
+        place = to.place(mask, to_index, "copies to", size // to.unit)
+        to.write(site, mask, place, data, shadow.IN_FLIGHT)
         site.count("async_copies", mask.warps, to.name)
-        self.in_flight.append(Copy(to.memory, addresses, mask.lanes, self.committed))
+        self.in_flight.append(Copy(to.memory, place.addresses(), size, mask.lanes, self.committed))
 
     def commit(self, mask: Mask) -> None:
         self.committed = self.committed + mask.lanes
@@ -57,6 +58,8 @@ class Copies:
         finished = np.where(mask.lanes, self.committed - pending, 0)
         for copy in self.in_flight:
             landing = copy.lanes & (copy.group < finished)
-            shadow.land_copies(copy.memory.shadow, copy.addresses, landing, copy.memory.shift, self.threads.time)
+            shadow.land_copies(
+                copy.memory.shadow, copy.addresses, landing, copy.size, copy.memory.shift, self.threads.time
+            )
             copy.lanes = copy.lanes ^ landing
         self.in_flight = [copy for copy in self.in_flight if copy.lanes.any()]

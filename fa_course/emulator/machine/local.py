@@ -9,7 +9,7 @@ from numpy import ndarray
 
 from fa_course.emulator.machine.masks import Mask, at, select
 from fa_course.emulator.machine.threads import Threads
-from fa_course.emulator.machine.views import GUARD_FIX, Fault, Index, View, contiguous_strides, spell
+from fa_course.emulator.machine.views import GUARD_FIX, Fault, Index, Start, View, contiguous_strides, spell
 
 UNINITIALISED_FIX = "A local array starts with whatever was in the registers: set each element before you use it."
 
@@ -52,8 +52,8 @@ class LocalArray(View):
         self.storage.name = self.storage.name or name
         return self
 
-    def derive(self, shape: Index, strides: Index, shift: Any = 0, faults: tuple[Fault, ...] = ()) -> Self:
-        view = super().derive(shape, strides, shift, faults)
+    def derive(self, shape: Index, strides: Index, start: Start | None = None, faults: tuple[Fault, ...] = ()) -> Self:
+        view = super().derive(shape, strides, start, faults)
         view.rows = {}
         view.slots = _slots(len(self.cells), view.offset, shape, strides) if view._is_plain() else {}
         return view

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from fa_course.emulator.machine.memo import Memo
 from fa_course.emulator.native import native
 
 WARPS_SHIFT = 56
@@ -23,10 +24,10 @@ def _count_warps(lanes: ndarray) -> int:
 class Mask:
     """A set of threads, never empty and never changed. No threads at all is `None`."""
 
-    __slots__ = ("count", "lanes", "warps", "weight")
+    __slots__ = ("count", "lanes", "memo", "warps", "weight")
 
-    def __init__(self, lanes: ndarray, count: int) -> None:
-        self.lanes = lanes
+    def __init__(self, lanes: ndarray, count: int, memo: Memo) -> None:
+        self.lanes, self.memo = lanes, memo
         self.count = count
         self.warps = _count_warps(lanes.view(np.uint8))
         self.weight = self.warps << WARPS_SHIFT | count  # both counts, so that a statement is tallied in one addition
@@ -35,13 +36,17 @@ class Mask:
         """The threads in which the condition holds, and the rest."""
         if type(condition) is not ndarray:
             return (self, None) if condition else (None, self)
+        key = id(self), id(condition)
+        return (self.memo.entries.get(key) or self.memo.keep(key, self._split(condition), self, condition))[0]
+
+    def _split(self, condition: ndarray) -> tuple["Mask | None", "Mask | None"]:
         taken = self.lanes & condition
         count = int(np.count_nonzero(taken))
         if count == self.count:
             return self, None
         if count == 0:
             return None, self
-        return Mask(taken, count), Mask(self.lanes ^ taken, self.count - count)
+        return Mask(taken, count, self.memo), Mask(self.lanes ^ taken, self.count - count, self.memo)
 
     def tally(self, tallies: list[int], which: int) -> None:
         """Count these threads, from inside an expression."""
@@ -89,7 +94,7 @@ def join(waiting: Arrival | None, mask: Mask, values: tuple[Any, ...], whole: Ma
     if waiting is None:
         return mask, values
     count = waiting[0].count + mask.count
-    together = whole if count == whole.count else Mask(waiting[0].lanes | mask.lanes, count)
+    together = whole if count == whole.count else Mask(waiting[0].lanes | mask.lanes, count, mask.memo)
     return together, select(mask.lanes, values, waiting[1])
 
 

@@ -68,6 +68,14 @@ def remainder(a: Any, b: Any) -> Any:
     return a * 0 if type(b) is int and b == 0 else a % b
 
 
+def floor_divide_unsigned(a: Any, b: Any) -> Any:
+    return as_int(floor_divide(unsigned(a), unsigned(b)))
+
+
+def remainder_unsigned(a: Any, b: Any) -> Any:
+    return as_int(remainder(unsigned(a), unsigned(b)))
+
+
 def shift_left(value: Any, bits: Any) -> Any:
     return value * 0 if type(bits) is int and not 0 <= bits < 64 else wrap(value << bits)
 

@@ -13,6 +13,7 @@ from fa_course.emulator.machine import shadow
 from fa_course.emulator.machine.budget import Budget
 from fa_course.emulator.machine.masks import Mask
 from fa_course.emulator.machine.memory import Label
+from fa_course.emulator.machine.patterns import Place
 from fa_course.emulator.native import native
 from fa_course.emulator.result import AccessSample, ArrayUse, Counters, Location, Operation
 
@@ -22,20 +23,27 @@ if TYPE_CHECKING:
 SAMPLED_TURNS = 4  # the first time, up to SAMPLED_WARPS warps are kept; after that, one
 SAMPLED_WARPS = 4
 LARGEST_MAPPED = 1 << 15  # elements in an array whose readers and writers are kept
-ACCESS_COST = {"global": 20, "shared": 30, "constant": 10}  # in operations, for the budget
+ACCESS_COST = {"global": 10, "shared": 16, "constant": 10}  # in operations, for the budget
 
 
 @native
 def _mark(
-    table: ndarray, addresses: ndarray, active: ndarray, numbers: ndarray, low: int, shift: int, count: int, last: bool
-) -> None:
-    """Enter each thread's number at its elements: always if `last`, or else only where there is none."""
+    table: ndarray, start: int, steps: ndarray, active: ndarray, numbers: ndarray, shift: int, count: int, last: bool
+) -> int:
+    """Enter each thread's number at its elements: always if `last`, or else only where there is none.
+
+    Returns how many elements had none.
+    """
+    fresh = 0
     for thread in range(len(numbers)):
         if active[thread]:
-            first = (addresses[thread] - low) >> shift
-            for element in range(max(first, 0), min(first + count, len(table))):
-                if last or table[element] < 0:
+            first = (start + steps[thread]) >> shift
+            for offset in range(count):
+                element = np.uint64(first + offset)
+                if element < np.uint64(len(table)) and (last or table[element] < 0):
+                    fresh += table[element] < 0
                     table[element] = numbers[thread]
+    return fresh
 
 
 class Ownership:
@@ -49,6 +57,18 @@ class Ownership:
         self.size = (sum(map(abs, reach)) >> self.shift) + 1
         self.small = 0 < math.prod(label.shape) <= LARGEST_MAPPED and self.size <= 8 * LARGEST_MAPPED
         self.tables = {kind: np.full(self.size * self.small, -1, np.int32) for kind in ("load", "store")}
+        self.unread = math.prod(label.shape) * self.small
+
+    def mark(self, array: "Array", kind: str, mask: Mask, place: Place, width: int) -> None:
+        threads, pattern, stores = array.threads, place.pattern, kind == "store"
+        if self.space == "shared" and threads.first_block:
+            return
+        numbers = threads.numbers if self.space == "global" else threads.numbers[: threads.padded]
+        start, active = place.start - array.label.start + self.before, mask.lanes if stores else pattern.readers
+        fresh = _mark(
+            self.tables[kind], start, pattern.steps, active, numbers, self.shift, width >> self.shift or 1, stores
+        )
+        self.unread -= 0 if stores else fresh
 
     def result(self) -> ArrayUse:
         label = self.label
@@ -81,26 +101,26 @@ class Site:
         """Add to a counter that is not about requests."""
         self.events[counter, array] += number
 
-    def record(self, array: "Array", kind: str, mask: Mask, addresses: ndarray, width: int) -> None:
+    def record(self, array: "Array", kind: str, mask: Mask, place: Place, width: int) -> None:
         space, threads = array.space, array.threads
-        self.recorder.budget.operations += ACCESS_COST[space] + 2 * width
+        self.recorder.budget.operations += ACCESS_COST[space] + width
         if space == "constant":
             return
         tally = self.tallies.get((array.name, space, kind, width))
         if tally is None:
             tally = self.tallies[array.name, space, kind, width] = Tally(self.recorder.ownership(array))
+        key = place.start & 127, width, kind, self.operation  # sectors and banks repeat every 128 bytes
+        costs = place.pattern.costs.get(key)
+        if costs is None:
+            costs = place.pattern.costs[key] = self._cost(space, place.addresses(), mask.lanes, width)
         tally.requests += mask.warps
         tally.lanes += mask.count
-        cost, ideal = self._cost(space, addresses, mask.lanes, width)
-        tally.cost += cost
-        tally.ideal += ideal
+        tally.cost += costs[0]
+        tally.ideal += costs[1]
         if tally.turn < SAMPLED_TURNS and threads.first_block == 0:
-            self._sample(tally, array, kind, mask, addresses, width)
-        owners = tally.ownership
-        if owners.small and (space == "global" or threads.first_block == 0):
-            numbers = threads.numbers if space == "global" else threads.numbers[: threads.padded]
-            low, count = array.label.start - owners.before, width >> owners.shift or 1
-            _mark(owners.tables[kind], addresses, mask.lanes, numbers, low, owners.shift, count, kind == "store")
+            self._sample(tally, array, kind, mask, place.addresses(), width)
+        if tally.ownership.unread if kind == "load" else tally.ownership.small:
+            tally.ownership.mark(array, kind, mask, place, width)
 
     def _cost(self, space: str, addresses: ndarray, active: ndarray, width: int) -> tuple[int, int]:
         if space == "global":

@@ -48,7 +48,8 @@ def _otherwise_ordered(
 @native
 def check_read(
     shadow: np.ndarray,
-    addresses: np.ndarray,
+    start: int,
+    steps: np.ndarray,
     active: np.ndarray,
     shift: int,
     units: int,
@@ -60,12 +61,12 @@ def check_read(
     fences: np.ndarray,
 ) -> tuple[int, int, int]:
     """Record a read. Returns what was found, in which thread, and the stamp that it clashes with."""
-    for thread in range(len(addresses)):
+    for thread in range(len(steps)):
         if not active[thread]:
             continue
         me = identities[thread]
         barrier_time, syncwarp_time = clocks[thread >> 5, BARRIER_TIME], clocks[thread >> 5, SYNCWARP_TIME]
-        first = addresses[thread] >> shift
+        first = (start + steps[thread]) >> shift
         checked = -1
         for offset in range(units):
             unit = np.uint64(first + offset)
@@ -93,7 +94,8 @@ def check_read(
 @native
 def check_write(
     shadow: np.ndarray,
-    addresses: np.ndarray,
+    start: int,
+    steps: np.ndarray,
     active: np.ndarray,
     shift: int,
     units: int,
@@ -111,10 +113,10 @@ def check_write(
     Threads may write the same value to one place in any order, and atomics may meet other atomics.
     """
     atomic = stamp >> ATOMIC_SHIFT & 1
-    for thread in range(len(addresses)):
+    for thread in range(len(steps)):
         if not active[thread]:
             continue
-        me, address = identities[thread], addresses[thread]
+        me, address = identities[thread], start + steps[thread]
         barrier_time, syncwarp_time = clocks[thread >> 5, BARRIER_TIME], clocks[thread >> 5, SYNCWARP_TIME]
         changed = 0
         for byte in range(data.shape[1]):
@@ -141,9 +143,11 @@ def check_write(
 
 
 @native
-def land_copies(shadow: np.ndarray, addresses: np.ndarray, active: np.ndarray, shift: int, time: int) -> None:
+def land_copies(
+    shadow: np.ndarray, addresses: np.ndarray, active: np.ndarray, size: int, shift: int, time: int
+) -> None:
     """Async copies that were waited for become plain writes, made now."""
     for thread in range(len(addresses)):
         if active[thread]:
-            for unit in range(addresses[thread] >> shift, (addresses[thread] + 16) >> shift):
+            for unit in range(addresses[thread] >> shift, (addresses[thread] + size) >> shift):
                 shadow[unit, WRITER] = shadow[unit, WRITER] & ((1 << TIME_SHIFT) - 1) | time << TIME_SHIFT

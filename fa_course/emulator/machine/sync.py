@@ -29,7 +29,7 @@ def syncthreads(threads: Threads, site: Site, mask: Mask) -> None:
         threads.clocks[:, shadow.BARRIER_TIME] = threads.tick()
         site.count("barriers", threads.blocks)
         return
-    arrived = mask.lanes.reshape(threads.blocks, -1).any(axis=1)
+    arrived = mask.lanes.reshape(threads.blocks, -1).max(axis=1)
     expected = arrived[threads.slot]
     missing = expected & threads.alive & ~mask.lanes
     if missing.any():

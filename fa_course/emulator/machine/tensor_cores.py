@@ -1,5 +1,6 @@
 """16 x 16 x 16 WMMA. Accumulators and A operands live in the lanes, in the layout of real hardware."""
 
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,9 @@ from fa_course.emulator.native import native
 with np.errstate(invalid="ignore"):
     HALVES = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)  # bits -> value
 ELEMENTS = [(element,) for element in range(8)]
+_LANES = np.arange(32, dtype=np.int64)
+_OPERAND_ROW, _OPERAND_COLUMN = _LANES % 16, _LANES // 16 * 8  # the 8 halves that each lane is taken to read
+_PAIRS = [(_LANES // 4 + 8 * (pair % 2), 2 * (_LANES % 4) + 8 * (pair // 2)) for pair in range(4)]  # of an accumulator
 WHOLE_WARP_FIX = "Tensor cores need all 32 lanes: use whole warps, and branch or return only by whole warps."
 
 
@@ -62,6 +66,18 @@ def _require_whole_warps(threads: Threads, mask: Mask) -> None:
         raise threads.error("barrier", thread, deed, WHOLE_WARP_FIX)
 
 
+def _first(found: ndarray) -> int | None:
+    return int(found.argmax()) if found.any() else None
+
+
+def _first_unlike_lane_0(offsets: ndarray, active: ndarray) -> int | None:
+    return _first(active & (offsets != offsets[::32].repeat(32)))
+
+
+def _first_off_32_bytes(offsets: ndarray, active: ndarray) -> int | None:
+    return _first(active & (offsets & 31 != 0))
+
+
 def _check_tile(mask: Mask, tile: View, index: Index, verb: str) -> Array:
     """Check what WMMA asks of a tile's place in memory."""
     threads = tile.threads
@@ -69,12 +85,11 @@ def _check_tile(mask: Mask, tile: View, index: Index, verb: str) -> Array:
         raise KernelError("unsupported", "fragments move only to and from shared memory.", "Copy the tile there first.")
     _require_whole_warps(threads, mask)
     offset, offsets = tile.locate(mask, index, verb, 16)
-    warps = offsets.reshape(-1, 32)
-    differs = (warps != warps[:, :1]).ravel()
-    if differs.any() and (thread := mask.first(differs)) is not None:
+    apply = threads.memo.apply
+    if (thread := apply(_first_unlike_lane_0, offsets, mask.lanes)) is not None:
         deed = f"gives a fragment of `{tile.name}` another index than lane 0 of its warp does."
         raise threads.error("misaligned", thread, deed, "All 32 lanes pass the index of the tile's first element.")
-    if (thread := mask.first((offsets + offset) & 31 != 0)) is not None:
+    if (thread := apply(_first_off_32_bytes, apply(add, offsets, offset & 31), mask.lanes)) is not None:
         deed = f"{verb} a fragment of `{tile.name}` at {spell(index, thread, '[]')}, which is not 32-byte aligned."
         fix = "Give the shared array alignment=32, and start each fragment on a multiple of 32 bytes."
         raise threads.error("misaligned", thread, deed, fix)
@@ -85,12 +100,19 @@ def _check_tile(mask: Mask, tile: View, index: Index, verb: str) -> Array:
     return tile
 
 
+def _lane_index(threads: Threads, corner: Index, rows: ndarray, columns: ndarray) -> Index:
+    """Each lane's element, given the tile's corner and tables of 32 rows and columns."""
+    apply = threads.memo.apply
+    row, column = apply(np.take, rows, threads.lane), apply(np.take, columns, threads.lane)
+    return (*corner[:-2], apply(add, corner[-2], row), apply(add, corner[-1], column))
+
+
 def _load_halves(site: Site, mask: Mask, tile: View, index: Index) -> ndarray:
     """A float16 tile's bits, as (warp, left or right half, row, 8 columns)."""
-    array, lane = _check_tile(mask, tile, index, "reads"), tile.threads.lane
-    rows = (*index[:-2], index[-2] + (lane & 15), index[-1] + (lane >> 1 & 8))
+    array = _check_tile(mask, tile, index, "reads")
+    rows = _lane_index(tile.threads, index, _OPERAND_ROW, _OPERAND_COLUMN)
     site.count("fragment_loads", mask.warps, array.name)
-    return array.read(site, mask, array.addresses(mask, rows, "reads", 8), 8).view(np.uint16).reshape(-1, 2, 16, 8)
+    return array.read(site, mask, array.place(mask, rows, "reads", 8), 8).view(np.uint16).reshape(-1, 2, 16, 8)
 
 
 def load_a(site: Site, mask: Mask, tile: View, index: Index) -> tuple[ndarray, ...]:
@@ -138,18 +160,14 @@ def as_operand(site: Site, mask: Mask, acc: View) -> tuple[ndarray, ...]:
     return tuple(halves[0::2] | halves[1::2] << 16) * 2
 
 
-def _pair_index(threads: Threads, index: Index, pair: int) -> Index:
-    """Where a lane's accumulator elements `2 * pair` and `2 * pair + 1` belong."""
-    row, column = (threads.lane >> 2) + 8 * (pair & 1), 2 * (threads.lane & 3) + 8 * (pair >> 1)
-    return (*index[:-2], index[-2] + row, index[-1] + column)
-
-
 def store_accumulator(site: Site, mask: Mask, tile: View, index: Index, acc: View) -> None:
     if isinstance(tile, Either):
         return tile.each(mask, lambda one, part: store_accumulator(site, part, one, index, acc))
     array, values = _check_tile(mask, tile, index, "writes"), elements(site, mask, acc, 8)
     for pair in range(4):
-        array.store_wide(site, mask, _pair_index(tile.threads, index, pair), tuple(values[2 * pair : 2 * pair + 2]))
+        array.store_wide(
+            site, mask, _lane_index(tile.threads, index, *_PAIRS[pair]), tuple(values[2 * pair : 2 * pair + 2])
+        )
 
 
 def load_accumulator(site: Site, mask: Mask, acc: View, tile: View, index: Index) -> None:
@@ -159,5 +177,5 @@ def load_accumulator(site: Site, mask: Mask, acc: View, tile: View, index: Index
     _require_length(mask, acc, 8)
     site.count("fragment_loads", mask.warps, array.name)
     for pair in range(4):
-        for half, value in enumerate(array.load_wide(site, mask, _pair_index(tile.threads, index, pair), 2)):
+        for half, value in enumerate(array.load_wide(site, mask, _lane_index(tile.threads, index, *_PAIRS[pair]), 2)):
             acc.store(site, mask, (2 * pair + half,), value)

@@ -9,6 +9,7 @@ import numpy as np
 from fa_course.emulator.errors import ErrorKind, KernelError
 from fa_course.emulator.machine import shadow
 from fa_course.emulator.machine.masks import Mask
+from fa_course.emulator.machine.memo import Memo
 from fa_course.emulator.result import Location
 
 Dim3 = tuple[int, int, int]
@@ -41,7 +42,8 @@ class Threads:
         self.zeros = np.zeros(self.size, np.int64)
         self.thread_index = coordinates(self.in_block, block)
         self.block_index = coordinates(first_block + self.slot if blocks > 1 else first_block, grid)
-        self.everyone = Mask(self.in_block < self.per_block, blocks * self.per_block)
+        self.memo = Memo(self.size)
+        self.everyone = Mask(self.in_block < self.per_block, blocks * self.per_block, self.memo)
 
         self.alive = self.everyone.lanes
         self.alive_count = self.everyone.count

@@ -14,6 +14,7 @@ from fa_course.emulator.machine.threads import Threads
 from fa_course.emulator.native import native
 
 Index = tuple[Any, ...]
+Start = tuple[int, ndarray]  # a part that all threads share, and a part for each
 GUARD_FIX = "Guard the access with an `if`: the last block or tile usually reaches past the end of the array."
 NEGATIVE_FIX = "Numba would count a negative index from the end, which is seldom meant: guard it, or add the length."
 
@@ -32,8 +33,17 @@ class Fault(NamedTuple):
     """Threads that took a sub-array at a bad index. That is harmless until they use it."""
 
     threads: Any
-    index: Index
+    where: Index
     shape: Index
+
+
+def _outside(index: Index, limits: Index) -> Any:
+    """The threads in which one of an index's integers is out of bounds."""
+    bad = False
+    for i, size in zip(index, limits, strict=False):
+        if type(i) is not slice:
+            bad = bad | (i < 0) | (i >= size)
+    return bad
 
 
 def contiguous_strides(shape: Index, itemsize: int) -> Index:
@@ -75,31 +85,28 @@ class View:
     def store(self, site: Any, mask: Mask, index: Index, value: Any) -> None:
         raise NotImplementedError
 
-    def derive(self, shape: Index, strides: Index, shift: Any = 0, faults: tuple[Fault, ...] = ()) -> Self:
-        """Another view of the same memory, starting `shift` further on."""
+    def derive(self, shape: Index, strides: Index, start: Start | None = None, faults: tuple[Fault, ...] = ()) -> Self:
+        """Another view of the same memory."""
         view = object.__new__(type(self))
-        view.__dict__.update(self.__dict__)
+        view.__dict__ = self.__dict__.copy()
         view.shape, view.strides, view.faults = shape, strides, self.faults + faults
-        if type(shift) is ndarray:
-            view.offsets = self.offsets + shift
-        else:
-            view.offset = self.offset + shift
+        if start is not None:
+            view.offset, view.offsets = start
         return view
 
     def sub(self, mask: Mask, index: Index) -> "View":
         """`array[index]`, where the index has slices or too few integers."""
-        shape, strides, shift, bad = [], [], 0, False
-        for part, size, stride in zip(index, self.shape, self.strides, strict=False):
-            if type(part) is slice:
-                start, length, step = slice_bounds(part, size)
-                shape.append(mask.simplify(length))
-                strides.append(stride * step)
-                shift = shift + start * stride
-            else:
-                bad = bad | (part < 0) | (part >= size)
-                shift = shift + part * stride
-        faults = (Fault(bad, index, self.shape),) if bad is not False and mask.first(bad) is not None else ()
-        return self.derive((*shape, *self.shape[len(index) :]), (*strides, *self.strides[len(index) :]), shift, faults)
+        shape, strides, corner, limits = self.shape[len(index) :], self.strides[len(index) :], index, self.shape
+        if slice in map(type, index):
+            for axis in reversed(range(len(index))):
+                if type(index[axis]) is slice:
+                    start, length, step = slice_bounds(index[axis], self.shape[axis])
+                    shape, strides = (mask.simplify(length), *shape), (self.strides[axis] * step, *strides)
+                    corner = (*corner[:axis], start, *corner[axis + 1 :])
+        offset, offsets, suspect = self._reach(mask, corner, limits)
+        bad = _outside(index, limits) if suspect else False
+        faults = (Fault(bad, index, limits),) if suspect and mask.first(bad) is not None else ()
+        return self.derive(shape, strides, (offset, offsets), faults)
 
     def byte_strides(self) -> Index:
         return tuple(stride * (self.dtype.itemsize // self.unit) for stride in self.strides)
@@ -118,9 +125,9 @@ class View:
     def carve(self, mask: Mask, index: Index, shape: Index) -> "View":
         """`hardware.view`: the memory from an element on, with a new shape."""
         self._require_contiguous(mask, "view")
-        shift = sum(i * stride for i, stride in zip(index, self.strides, strict=True))
+        offset, offsets, _ = self._reach(mask, index, self.shape)
         shape = tuple(map(mask.simplify, shape))
-        return self.derive(shape, contiguous_strides(shape, self.unit), shift)
+        return self.derive(shape, contiguous_strides(shape, self.unit), (offset, offsets))
 
     def reshape(self, mask: Mask, shape: Index) -> "View":
         size = math.prod(self.shape)
@@ -139,12 +146,18 @@ class View:
         """This array, once it has been assigned to a variable."""
         return self
 
-    def locate(self, mask: Mask, index: Index, verb: str, count: int = 1) -> tuple[int, ndarray]:
-        """Check an index, for `count` elements along the last axis, and give its place as a scalar plus a vector."""
-        offset, offsets = self.offset, self.offsets
-        shape = self.shape if count == 1 else (*self.shape[:-1], self.shape[-1] - count + 1)
-        suspect = bool(self.faults)
-        for i, size, stride in zip(index, shape, self.strides):  # noqa: B905 (strict is slow, and the types agree)
+    def locate(self, mask: Mask, index: Index, verb: str, count: int = 1) -> Start:
+        """Check an index, for `count` elements along the last axis, and give its place."""
+        limits = self.shape if count == 1 else (*self.shape[:-1], self.shape[-1] - count + 1)
+        offset, offsets, suspect = self._reach(mask, index, limits)
+        if suspect or self.faults:
+            self._check_bounds(_outside(index, limits), mask, index, verb, count)
+        return offset, offsets
+
+    def _reach(self, mask: Mask, index: Index, limits: Index) -> tuple[int, ndarray, bool]:
+        """The place of an element, and whether its index needs a closer look."""
+        offset, offsets, suspect = self.offset, self.offsets, False
+        for i, size, stride in zip(index, limits, self.strides):  # noqa: B905 (an index may be short)
             if type(size) is not int or type(stride) is not int:
                 suspect, offsets = True, offsets + i * stride
             elif type(i) is int:
@@ -152,27 +165,28 @@ class View:
                 if not 0 <= i < size:
                     suspect = True
             else:
-                before, offsets = offsets, np.empty(len(offsets), np.int64)
-                if _advance(before, i, size, stride, mask.lanes, offsets):
-                    suspect = True
-        if suspect:
-            self._check_bounds(mask, index, shape, verb, count)
-        return offset, offsets
+                key = id(offsets), id(i), size, stride, id(mask)
+                found = mask.memo.entries.get(key)
+                if found is None:
+                    out = np.empty(len(offsets), np.int64)
+                    found = mask.memo.keep(
+                        key, out, _advance(offsets, i, size, stride, mask.lanes, out), offsets, i, mask
+                    )
+                offsets = found[0]
+                suspect |= found[1]
+        return offset, offsets, suspect
 
-    def _check_bounds(self, mask: Mask, index: Index, limits: Index, verb: str, count: int) -> None:
-        bad = False
-        for i, size in zip(index, limits, strict=True):
-            bad = bad | (i < 0) | (i >= size)
+    def _check_bounds(self, bad: Any, mask: Mask, index: Index, verb: str, count: int) -> None:
         for fault in (*self.faults, Fault(bad, index, self.shape)):
             thread = mask.first(fault.threads)
             if thread is None:
                 continue
             several = f"{count} elements of " if count > 1 else ""
             deed = (
-                f"{verb} {several}`{self.name}` at index {spell(fault.index, thread, '[]')}, "
+                f"{verb} {several}`{self.name}` at index {spell(fault.where, thread, '[]')}, "
                 f"outside the shape {spell(fault.shape, thread)}."
             )
-            negative = any(type(i) is not slice and at(i, thread) < 0 for i in fault.index)
+            negative = any(type(i) is not slice and at(i, thread) < 0 for i in fault.where)
             raise self.threads.error("out_of_bounds", thread, deed, NEGATIVE_FIX if negative else GUARD_FIX)
 
 

@@ -16,6 +16,11 @@ SYMBOLS: dict[type, str] = {
     ast.LShift: "<<", ast.RShift: ">>", ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^",
     ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=",
 }  # fmt: skip
+INTEGER_FUNCTIONS = {
+    "+": "add", "-": "sub", "*": "mul", "//": "floor_divide", "%": "remainder", "**": "integer_power",
+    "<<": "shift_left", ">>": "shift_right", "&": "and_", "|": "or_", "^": "xor",
+    "==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge",
+}  # fmt: skip
 FLOAT64_FIX = (
     "A Python number is 64-bit in a kernel, and so is a variable that starts as one: write float32(0.5), and pass "
     "scalar arguments as np.float32."
@@ -71,7 +76,11 @@ class Arithmetic:
         elif source.dtype == "bool":
             code = f"as_int({code})"
         elif target.bits < 64 and not np.can_cast(source.dtype, dtype):
-            code = f"({code} & {2**target.bits - 1})" if target.is_unsigned else f"narrow({code}, {target.bits})"
+            code = (
+                f"memo(and_, {code}, {2**target.bits - 1})"
+                if target.is_unsigned
+                else f"memo(narrow, {code}, {target.bits})"
+            )
         elif source.value is None:
             return Value(code, target)
         return self.result(code, dtype, value)
@@ -128,27 +137,16 @@ class Arithmetic:
     def _integer_binary(self, symbol: str, a: Value, b: Value) -> Value:
         """Integer arithmetic is 64-bit, and unsigned only if both sides are."""
         if a.kind.dtype == b.kind.dtype == "bool" and symbol in ("&", "|", "^"):
-            return self.result(f"({a.code} {symbol} {b.code})", "bool", a, b)
+            return self.result(f"memo({INTEGER_FUNCTIONS[symbol]}, {a.code}, {b.code})", "bool", a, b)
         is_unsigned = a.kind.is_unsigned and (b.kind.is_unsigned or symbol in ("<<", ">>"))
         may_be_huge = is_unsigned and "uint64" in (a.kind.dtype, b.kind.dtype)
         dtype = "uint64" if is_unsigned else "int64"
         a, b = self.cast(a, dtype), self.cast(b, dtype)
-        x, y, known = a.code, b.code, b.kind.value
-        power_of_two = known is not None and known > 0 and known & (known - 1) == 0
-        if symbol == "%" and power_of_two:
-            code = f"({x} & {known - 1})"
-        elif symbol in ("//", "%"):
-            function = "floor_divide" if symbol == "//" else "remainder"
-            code = f"as_int({function}(unsigned({x}), unsigned({y})))" if may_be_huge else f"{function}({x}, {y})"
-        elif symbol == ">>":
-            code = f"{'shift_right_unsigned' if may_be_huge else 'shift_right'}({x}, {y})"
-        elif symbol in ("<<", "**"):
-            code = f"{'shift_left' if symbol == '<<' else 'integer_power'}({x}, {y})"
-        elif symbol in ("+", "-", "*"):
-            code = f"wrap({x} {symbol} {y})"
-        else:
-            code = f"({x} {symbol} {y})"
-        return self.result(code, dtype, a, b)
+        known = b.kind.value
+        if symbol == "%" and known is not None and known > 0 and known & (known - 1) == 0:  # NumPy's % is slow
+            return self.result(f"memo(and_, {a.code}, {known - 1})", dtype, a, b)
+        function = INTEGER_FUNCTIONS[symbol] + ("_unsigned" if may_be_huge and symbol in ("//", "%", ">>") else "")
+        return self.result(f"memo({function}, {a.code}, {b.code})", dtype, a, b)
 
     def compare(self, symbol: str, a: Value, b: Value) -> Value:
         dtype = promote(self.scalar(a).dtype, self.scalar(b).dtype)
@@ -156,6 +154,8 @@ class Arithmetic:
             a, b = self._shrink(a, b.kind), self._shrink(b, a.kind)
             dtype = promote(a.kind.dtype, b.kind.dtype)
         a, b = self.widen(dtype, a, b)
+        if a.kind.is_integer and dtype != "uint64":
+            return self.result(f"memo({INTEGER_FUNCTIONS[symbol]}, {a.code}, {b.code})", "bool", a, b)
         return self.result(f"({self.numeric(a)} {symbol} {self.numeric(b)})", "bool", a, b)
 
     def _shrink(self, value: Value, other: Scalar) -> Value:

@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -74,7 +75,7 @@ def _gridsize(t: Expressions, ndim: Value) -> Value:
 
 
 def _declaration(shape: Value, dtype: Value, alignment: Value) -> tuple[tuple[int, ...], np.dtype, int]:
-    sizes = shape.kind.items if isinstance(shape.kind, TupleKind) else (shape.kind,)
+    sizes: Any = shape.kind.items if isinstance(shape.kind, TupleKind) else (shape.kind,)
     if not all(isinstance(n, Scalar) and n.is_integer and n.value is not None and not n.computed for n in sizes):
         raise unsupported("the shape of a shared or local array must be a constant.", SHAPE_FIX)
     if any(size.value < 0 for size in sizes):

@@ -3,6 +3,7 @@
 import ast
 import builtins
 import itertools
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from types import FunctionType, ModuleType
@@ -34,6 +35,7 @@ from fa_course.emulator.translate.kinds import (
 from fa_course.emulator.translate.program import Program
 
 SEE_THE_MANUAL = "docs/emulator.md lists what a kernel may use."
+USES_MASK = re.compile(r"\bm\b")
 POSITIONS = {
     "cuda.threadIdx": "thread_index",
     "cuda.blockIdx": "block_index",
@@ -338,6 +340,12 @@ class Expressions(Arithmetic):
             sides.append((side(), tally if len(self.work) > counted else None))
         self.tally, self.repeats = outer
         self.cost += 8
+        (first, _), (second, _) = sides
+        harmless = not any(tally is not None or USES_MASK.search(value.code) for value, tally in sides)
+        if harmless and str(first.kind) == str(second.kind) == "bool":  # `and` and `or` with nothing to skip
+            if second.kind.value is False or first.kind.value is True:
+                symbol, other = ("&", first) if second.kind.value is False else ("|", second)
+                return self.binary(symbol, condition, other)
         what = "This conditional expression"
         kind = forget_value(unify(sides[0][0].kind, sides[1][0].kind, what.lower()))
         codes = [(self.convert(value, kind, what), tally) for value, tally in sides]

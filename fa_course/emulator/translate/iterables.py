@@ -37,7 +37,8 @@ def sequence(t: Assignments, node: ast.expr) -> Sequence:
         case RangeKind(dtype=dtype):
             bounds = t.hold(value).code
             length = Value(f"range_length({bounds})", INT64)
-            return Sequence(length, lambda turn: Value(f"({bounds}[0] + {turn.code} * {bounds}[2])", Scalar(dtype)))
+            item = f"memo(add, {bounds}[0], {{}} * {bounds}[2])"
+            return Sequence(length, lambda turn: Value(item.format(turn.code), Scalar(dtype)))
         case TupleKind(items=items):
             held = t.hold(value)
             return Sequence(t.lift(len(items), ""), lambda turn: t.item(held, turn))

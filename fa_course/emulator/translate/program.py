@@ -1,6 +1,7 @@
 """A translated kernel: its code, and the tables that the code refers to by number."""
 
 import math
+import operator
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any, NamedTuple
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fa_course.emulator.errors import KernelWarning
-from fa_course.emulator.machine import atomics, batch, local, masks, numbers, sync, tensor_cores
+from fa_course.emulator.machine import atomics, batch, local, masks, memo, numbers, sync, tensor_cores
 from fa_course.emulator.result import FunctionSource, Location, Operation
 from fa_course.emulator.translate.kinds import Kind
 
@@ -17,6 +18,8 @@ FILENAME = "<translated kernel>"
 # What translated code can name. A launch adds `threads`, `batch`, `budget`, the tallies `n` and the sites `s0`, `s1`...
 RUNTIME: dict[str, Any] = {
     **{name: value for name, value in vars(numbers).items() if callable(value)},
+    **{name: getattr(operator, name) for name in "add sub mul and_ or_ xor eq ne lt le gt ge".split()},
+    "memo": memo.Memo(1).apply,  # for constants; each batch has its own
     "np": np,
     "math": math,
     "atomic": atomics.atomic,
