@@ -29,7 +29,8 @@ def variants(step: Step) -> Iterator[Variant]:
     default = compiling.default_case(step)
     cases = [default]
     if step.ladder == "attention":
-        cases += [compiling.with_head_dim(step, default, d) for d in (32, 64, 128) if "wide" not in step.features]
+        head_dims = (1024,) if "wide" in step.features else (32, 64, 128)
+        cases += [compiling.with_head_dim(step, default, d) for d in head_dims]
         if "masks" in step.features:
             cases.append(ops.Case(default.shape, {"causal": True}))
     for precision in step.precisions:

@@ -110,7 +110,7 @@ def as_html(columns: Sequence[Any]) -> str:
 
 def _html_table(reports: Sequence[Any], sections: list[Section]) -> str:
     left = f"{CELL}text-align:left;"
-    lines = []
+    lines: list[str] = []
     for title, rows in sections:
         names = [""] * len(reports) if lines else _headings(reports)
         style = f"{left}padding-top:8px;border-bottom:1px solid {RULE}"
@@ -129,5 +129,5 @@ def _html_cell(cell: Cell) -> str:
         style += f"background:{ALERT};font-weight:bold"
     elif cell.share:
         style += f"background:linear-gradient(to right,{BAR} {cell.share:.0%},transparent 0)"
-    detail = f' <small style="opacity:.7">{escape(cell.detail)}</small>' if cell.detail else ""
+    detail = f' <small style="opacity:.7">({escape(cell.detail)})</small>' if cell.detail else ""
     return f'<td style="{style}">{escape(cell.text)}{detail}</td>'
