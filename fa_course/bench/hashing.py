@@ -21,7 +21,7 @@ Place = tuple[str, str | None]  # a module, and a name in it or None for the mod
 
 def step_hash(step: Any) -> str:
     """The hash of a `Step`: of its module's `plan` and `kernel`, and of the settings that it gives them."""
-    code = code_hash(f"{PACKAGE.name}.kernels.{step.ladder}.{step.file or step.name}", ("plan", "kernel"))
+    code = code_hash(step.module_name, ("plan", "kernel"))
     return _digest([code, ascii(step.settings)]) if step.settings else code
 
 
@@ -185,8 +185,12 @@ def _plain(node: Any) -> Any:
 
 def _data_files(module: str, package: Path) -> list[str]:
     """The contents of the files that a module lists in `DATA_FILES`, which are paths from its own folder."""
-    file = _file(module, package)
-    if file is None or "DATA_FILES" not in _definitions(module, package):
+    file, statements = _file(module, package), _definitions(module, package).get("DATA_FILES")
+    if file is None or not statements:
         return []
-    paths = [file.parent / path for path in importlib.import_module(module).DATA_FILES]
+    try:
+        names = ast.literal_eval(getattr(statements[-1], "value", statements[-1]))
+    except ValueError:  # not a plain list of names
+        names = importlib.import_module(module).DATA_FILES
+    paths = [file.parent / name for name in names]
     return [path.read_bytes().replace(b"\r\n", b"\n").hex() if path.is_file() else "" for path in paths]

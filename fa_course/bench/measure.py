@@ -201,11 +201,13 @@ def _try(operation: Operation, heat: Heat, entry: Entry, workload: Workload) -> 
 
 def _about(operation: Operation, entry: Entry, step: Step) -> dict[str, Any]:
     automatic = entry.name == AUTO
+    # A step that takes both precisions is free to use tensor cores in fp16, as a peer is.
+    tensor_cores = entry.precision == "fp16" and ("tensor_cores" in step.features or len(step.precisions) > 1)
     return {
         "step": step.name,
         "label": f"{AUTO} ({step.name})" if automatic else step.name,
         "predecessor": None if automatic else step.predecessor,
-        "ceiling": _ceiling(operation, entry.precision == "fp16" and "tensor_cores" in step.features),
+        "ceiling": _ceiling(operation, tensor_cores),
         "code_hash": step_hash(step),
     }
 

@@ -17,7 +17,7 @@ from fa_course.kernels.step import Launch
 from fa_course.runtime import GpuArray, compiler
 
 from . import contenders, probes, stopwatch, timing
-from .results import Ceilings, Environment
+from .results import DATE_FORMAT, Ceilings, Environment
 
 PACKAGES = ("fa-course", "numba", "numba-cuda", "numpy", "torch", "nvidia-cudnn-cu12", "nvidia-cudnn-cu13")
 TURNS = 512
@@ -40,7 +40,7 @@ def environment() -> Environment:
             versions[package] = metadata.version(package)
     device = gpu_device(0)
     limits = {**asdict(device), "compute_capability": list(device.compute_capability)}
-    return Environment(device.name, datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"), versions, limits)
+    return Environment(device.name, datetime.now(UTC).strftime(DATE_FORMAT), versions, limits)
 
 
 def big_copy_size() -> int:

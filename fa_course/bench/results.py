@@ -18,6 +18,8 @@ from typing import Any
 
 Shape = tuple[int, ...]
 
+DATE_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
+
 
 @dataclass(frozen=True)
 class Environment:

@@ -5,13 +5,14 @@ import math
 import os
 import sys
 from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from fa_course.paths import write_atomically
 
 from . import tables
-from .results import Ceilings, Environment, Measurement, Results
+from .results import DATE_FORMAT, Ceilings, Environment, Measurement, Results
 
 FORMAT = "fa_course.results"
 VERSION = 1
@@ -180,11 +181,20 @@ def _fields(given: Mapping[str, Any], layout: tuple[dict[str, Kind], dict[str, K
 def _read_run(given: Mapping[str, Any], where: str) -> tuple[Environment, Ceilings | None]:
     fields = _fields(given, RUN, where)
     rates = fields.pop("ceilings", None)
-    environment = Environment(**fields, recorded=True)
+    environment = Environment(**fields | {"date": _in_utc(fields["date"], where)}, recorded=True)
     if rates is None:
         return environment, None
     rates = {"tensor_tflops": None} | _fields(rates, CEILINGS, f"{where}'s 'ceilings'")
     return environment, Ceilings(**rates, environment=environment)
+
+
+def _in_utc(date: str, where: str) -> str:
+    """A date in the one form that sorts as text. Tools that parse JSON may write it again in their own time zone."""
+    try:
+        moment = datetime.fromisoformat(date)
+        return (moment.astimezone(UTC) if moment.tzinfo else moment).strftime(DATE_FORMAT)
+    except (ValueError, OverflowError):
+        raise ValueError(f"{where} has 'date' set to {date!r}, and it must be like 2026-01-31T12:00:00Z.") from None
 
 
 def _read_row(given: Mapping[str, Any], runs: list[tuple[Environment, Ceilings | None]], where: str) -> Measurement:
