@@ -43,7 +43,7 @@ class Access(NamedTuple):
 
 
 class Row(NamedTuple):
-    """A row of the listing. A line with several kinds of access goes on in rows that have no number and no code."""
+    """A row of the listing. A line with several kinds of access goes on in rows that have no number."""
 
     number: str
     code: list[markup.Piece]
@@ -179,7 +179,7 @@ def _function_rows(trace: Trace, source: FunctionSource, whole: bool) -> Iterato
             if i == definition and len(kept) < len(lines) - definition:
                 code = [*code, (EXCERPT, markup.FAINT)]
             yield Row(str(location.line), code, found[0] if found else None, location in warned)
-            yield from (Row("", [], access) for access in found[1:])
+            yield from (Row("", [("    (the same line)", markup.FAINT)], access) for access in found[1:])
 
 
 def _with_their_loops(lines: list[str], wanted: list[int]) -> Iterator[int]:

@@ -12,6 +12,7 @@ from .sweeps import heat_map, sweep
 from .tables import counters, table
 
 __all__ = [
-    "COLOURS", "Matrix", "Picture", "View", "attention_map", "banks", "colour", "counters", "diff", "figure", "heat_map",
-    "ladder", "listing", "matrices", "owners", "roofline", "sectors", "source", "sweep", "table", "timeline", "times",
+    "COLOURS", "Matrix", "Picture", "View", "attention_map", "banks", "colour", "counters", "diff", "figure",
+    "heat_map", "ladder", "listing", "matrices", "owners", "roofline", "sectors", "source", "sweep", "table",
+    "timeline", "times",
 ]  # fmt: skip

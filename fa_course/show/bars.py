@@ -22,7 +22,7 @@ BAR_INCHES = 0.27
 def times(results: Results, step: Step | str | None = None, *, title: str = "") -> Picture:
     """A bar for each time, with a whisker from the fastest round to the slowest, and a panel for each problem.
 
-    `step` is picked out and compared with its predecessor. Of one or two steps it is the last, unless you say otherwise.
+    `step` is picked out and compared with its predecessor. Of one or two steps it is the last by default.
     """
     results = measured.checked(results)
     alt = f"{title or 'Time for one call'}: a bar for each kernel, shorter where it is faster."

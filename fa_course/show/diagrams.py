@@ -19,12 +19,12 @@ Bar = tuple[str, float, float] | tuple[str, float, float, str]
 
 @dataclass
 class Matrix:
-    """A matrix for `matrices`. `content` is a (rows, columns) tuple, or an array whose values are written in the cells.
+    """A matrix for `matrices`. `content` is a (rows, columns) tuple, or an array of values to write in the cells.
 
-    `highlight` is the part in use and `done` the part finished with: each an index such as `np.s_[2:4, :]`, a mask, or a
+    `highlight` is the part in use and `done` the part finished with: each an index such as `np.s_[2:4]`, a mask, or a
     list of those. `highlight` may also be a dict of them by colour. `tile` draws heavier lines around tiles of that
-    shape. `rows` and `columns` label the sides, and `note` goes underneath. By default the name's first letter gives the
-    colour: Q or A, K or B, V, S or P, O or C.
+    shape. `rows` and `columns` label the sides, and `note` goes underneath. By default the name's first letter gives
+    the colour: Q or A, K or B, V, S or P, O or C.
     """
 
     name: str
@@ -205,7 +205,7 @@ def attention_map(
 ) -> Picture:
     """A (queries, keys) matrix as a picture, with tokens along its sides. `keys` are the keys' own, if they differ.
 
-    A dict of matrices by heading, or a (heads, queries, keys) array, gives a panel each. Minus infinity and NaN are grey.
+    A dict of matrices by heading, or a (heads, queries, keys) array, gives a panel each. -inf and NaN are grey.
     """
     if not isinstance(weights, Mapping):
         weights = np.asarray(weights, np.float64)

@@ -21,7 +21,7 @@ from fa_course.emulator import markup
 
 from .style import LINES, MUTED, STYLE, WIDTH, literal
 
-SCREEN_DPI, SHARPNESS = 96, 2
+IMAGE_DPI, SCREEN_DPI = 192, 106  # more pixels than the page needs, for sharp screens
 PALETTE_SIZE = 64
 
 Bundle = tuple[dict[str, Any], dict[str, Any]]  # data and metadata, each by MIME type
@@ -101,7 +101,7 @@ class Picture(Output):
         """The picture with a small palette, which takes a third of the bytes."""
         raw, packed = io.BytesIO(), io.BytesIO()
         with styled():
-            self.figure.savefig(raw, format="png", dpi=SCREEN_DPI * SHARPNESS, pil_kwargs={"compress_level": 0})
+            self.figure.savefig(raw, format="png", dpi=IMAGE_DPI, pil_kwargs={"compress_level": 0})
         _with_palette(Image.open(raw).convert("RGB")).save(packed, "png", compress_level=9)
         return packed.getvalue()
 

@@ -36,7 +36,7 @@ def roofline(
 ) -> Picture:
     """The measured ceilings, and each row at its speed and its problem's FLOPs per byte of least traffic.
 
-    With a `step`, it shows the ladder as far as that one. `traces` maps step names to traces (or to FLOPs per byte), and
+    With a `step`, it shows the ladder as far as that one. `traces` maps step names to traces or to FLOPs per byte, and
     then those steps alone are shown, placed by what their traces counted. `marks` maps labels to FLOPs per byte, and
     draws a line at each. Pass `fa.ceilings()` for the roofs alone.
     """

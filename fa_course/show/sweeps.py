@@ -109,7 +109,7 @@ def heat_map(
     y_label: str = "",
     title: str = "",
 ) -> Picture:
-    """One step's `value` over two axes of the shape. `value`, `against` and `per` are as `y` and the rest in `sweep`."""
+    """One step's `value` over two axes of the shape. `value`, `against` and `per` work as in `sweep`."""
     results = measured.checked(results)
     alt = f"{title or 'A heat map'}: one kernel's figures in a grid, over two sizes of the problem."
     name = measured.step_name(results, step)
