@@ -14,7 +14,7 @@ from fa_course.bench.results import Measurement, Results
 from fa_course.kernels.step import Step
 
 from .output import Picture, footnote, new_figure
-from .style import INK, MUTED, colour, literal
+from .style import MUTED, colour, literal
 
 CEILINGS = {"copy": "copy bandwidth", "fp32": "fp32 ceiling", "tensor": "tensor-core ceiling"}
 ShapeAxis = str | int | tuple[str | int, ...] | Callable[[Measurement], float]
@@ -156,8 +156,10 @@ def no_times(results: Results, alt: str) -> Picture:
     """A message in the place of a plot: a time that nobody measured is never made up."""
     reasons = [*_reasons(results)[:4], *results.notes] or ["These results are empty."]
     lines = [line for reason in dict.fromkeys(reasons) for line in textwrap.wrap(reason, 105)]
-    canvas = new_figure("No times to plot", 0.45)
-    footnote(canvas, lines, INK, 9)
+    canvas = new_figure("", 0.5 + 0.16 * len(lines))
+    line_height = 0.16 / canvas.get_figheight()
+    canvas.text(0.013, 1 - 0.6 * line_height, "No times to plot", size=11, weight="bold", va="top")
+    canvas.text(0.013, 0.6 * line_height, literal("\n".join(lines)), size=9, va="bottom")
     return Picture(canvas, alt).show()
 
 
