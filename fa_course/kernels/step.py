@@ -19,7 +19,7 @@ import numpy as np
 
 from fa_course.hardware import Array, Device, Kernel, default_device
 
-DTYPES = {"fp32": np.dtype(np.float32), "fp16": np.dtype(np.float16)}
+DTYPES: dict[str, np.dtype] = {"fp32": np.dtype(np.float32), "fp16": np.dtype(np.float16)}
 MAX_GRID_YZ = 65535
 
 
