@@ -55,12 +55,13 @@ def code_block(rows: Iterable[tuple[str, str]], gutter: int) -> str:
     """Rows of (HTML, background). A row too long for the page wraps, clear of its first `gutter` characters."""
     hang = f"{(gutter + 8) * CHARACTER_EMS:.1f}em"
     body = "".join(
-        f'<div style="padding-left:{hang}{f";background-color:{tint}" if tint else ""}">{html or " "}</div>'
+        f'<span style="display:block;padding-left:{hang}{tint and ";background-color:"}{tint}">{html or " "}</span>'
         for html, tint in rows
     )
     return (
         '<pre style="margin:4px 0 8px 0;padding:6px;font-size:12px;line-height:1.45;white-space:pre-wrap;'
-        f'word-break:normal;text-indent:-{hang};background-color:rgba(128,128,128,0.06);border:{RULE}">{body}</pre>'
+        f"font-family:Menlo,Consolas,monospace;word-break:normal;"
+        f'text-indent:-{hang};background-color:rgba(128,128,128,0.06);border:{RULE}">{body}</pre>'
     )
 
 

@@ -186,9 +186,10 @@ def timeline(
 def _draw_bar(ax: Axes, lane: int, bar: Bar) -> None:
     if not isinstance(bar, tuple | list) or len(bar) not in (3, 4) or not bar[1] < bar[2]:
         raise ValueError(f"a bar is {bar!r}: write (label, start, end) or (label, start, end, colour), start first")
-    label, start, end, name = (*bar, "step")[:4]
+    label, start, end = bar[:3]
+    name = bar[3] if len(bar) == 4 else "step"
     idle = name == "idle"
-    fill = "white" if idle else colour(str(name), 0.5)
+    fill = "white" if idle else colour(name, 0.5)
     look: dict[str, Any] = {"hatch": "////", "edgecolor": LINES} if idle else {"edgecolor": "white"}
     ax.barh(lane, end - start, 0.74, start, color=fill, linewidth=1, **look)
     ax.text((start + end) / 2, lane, label, size=8.5, color=MUTED if idle else INK, ha="center", va="center_baseline")

@@ -51,8 +51,8 @@ def test_each_access_stands_beside_its_line(trace):
 
 
 def test_only_wasteful_accesses_are_red(trace):
-    red = [parse("<div" + row)[1].split()[:2] for row in trace._repr_html_().split("<div")[1:] if markup.RED in row]
-    assert red == [["global", "load"], ["shared", "store"], ["shared", "load"]]
+    red = re.findall(re.escape(markup.RED) + r'">(\w+ \w+)', trace._repr_html_())
+    assert red == ["global load", "shared store", "shared load"]
 
 
 def test_device_functions_without_traffic_are_folded(trace):
