@@ -39,8 +39,8 @@ def trace(kernel: Any, *, device: Device = EMULATED, limit: float | None | Liter
     Args:
         kernel: a function decorated with `cuda.jit`.
         device: the GPU whose limits the launch must respect.
-        limit: the most work to take on, in operations times threads; None for no limit. The default is about half a
-            minute's worth, or what the environment variable FA_COURSE_EMULATOR_LIMIT says (a number, or "none").
+        limit: the most work to take on, in operations times threads; None for no limit. The default is some twenty
+            seconds' worth, or what the environment variable FA_COURSE_EMULATOR_LIMIT says (a number, or "none").
     """
     function = getattr(kernel, "py_func", kernel)
     if not isinstance(function, FunctionType):
@@ -100,11 +100,12 @@ class Launch:
         dynamic_start = -(-program.static_shared_bytes // program.dynamic_alignment) * program.dynamic_alignment
         finest = min(program.finest_shared, program.finest_view)
         self.layout = SharedLayout(dynamic_start, dynamic_bytes, finest.bit_length() - 1)
+        self.budget = Budget(tracer.limit)
+        self.budget.admit(sum(array.size for name, array in self.arrays.items() if name in program.written))
         try:
             self.memories = global_memories(self.arrays, program.written, program.finest_view)
         except MemoryError:
             raise KernelError("limit", "the arrays are too big to check for races.", "Use smaller arrays.") from None
-        self.budget = Budget(tracer.limit)
         self.recorder = Recorder(self.budget)
         self.tallies = [0] * program.tallies
         self.namespace: dict[str, Any] = program.namespace | {"n": self.tallies, "budget": self.budget}
@@ -123,6 +124,11 @@ class Launch:
                     self._run_batch(Threads(self.grid, self.block, first, min(per_batch, blocks - first), fences))
         except KernelError as error:
             raise self._locate(error) from None
+        except AttributeError as error:
+            if error.obj is not None or error.name is None:
+                raise
+            unset = KernelError("uninitialized", "an array variable was never assigned.", "Assign it on every path.")
+            raise self._locate(unset.with_traceback(error.__traceback__)) from None
         finally:
             self.namespace.clear()  # its functions refer to it, which would keep the last batch alive
         return self._trace()

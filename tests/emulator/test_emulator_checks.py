@@ -205,6 +205,16 @@ def test_uninitialised_reads():
     fails("out_of_bounds", "local[space]", half_filled, (1, 8), ones(), 2, 0)
 
 
+def test_an_array_variable_that_was_never_assigned():
+    @cuda.jit
+    def kernel(x):
+        if x[0, 0] < 0:
+            row = x[1]
+        row[0] = 2
+
+    fails("uninitialized", "row[0]", kernel, (1, 1), ones(2, 2))
+
+
 @cuda.jit
 def skipping(out, how):
     t = cuda.threadIdx.x
@@ -312,6 +322,12 @@ def test_endless_loops_and_huge_jobs_stop_early():
     started = time.process_time()
     error = fails("limit", "for", spin, (1000, 256), ones(256000), 10**9)
     assert "limit=None" in error.fix and time.process_time() - started < 5
+
+
+def test_benchmark_sized_outputs_are_refused_before_anything_is_written():
+    out = np.zeros(8192 * 8192, np.float32)
+    fails("limit", "", spin, (out.size // 256, 256), out, 1)
+    assert out[0] == 0
 
 
 def test_the_limit_can_be_lifted(monkeypatch):

@@ -3,7 +3,7 @@
 import math
 import operator
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +19,8 @@ from fa_course.emulator.machine.numbers import floor_divide, larger
 from fa_course.emulator.machine.recorder import Recorder, Site
 from fa_course.emulator.machine.threads import Threads
 from fa_course.emulator.machine.views import Index, View, contiguous_strides
+
+SHORT_LOOPS = [[(turn, None) for turn in range(count)] for count in range(9)]  # too short to be worth watching
 
 
 @dataclass(frozen=True)
@@ -69,8 +71,13 @@ class Batch:
         data, start = raw_bytes(host)
         return self.argument(name, host, Memory("constant", data), start)
 
-    def turns(self, mask: Mask, count: Any, exact: bool) -> Iterator[tuple[int, Any]]:
+    def turns(self, mask: Mask, count: Any, exact: bool) -> Iterable[tuple[int, Any]]:
         """The turns of a loop that runs `count` times, each with the threads still inside it (None for all)."""
+        if type(count) is int and count < len(SHORT_LOOPS) and not self.recorder.budget.is_due():
+            return SHORT_LOOPS[count]
+        return self._paced_turns(mask, count, exact)
+
+    def _paced_turns(self, mask: Mask, count: Any, exact: bool) -> Iterator[tuple[int, Any]]:
         fewest = most = count
         if type(count) is ndarray:
             counts = count[mask.lanes]

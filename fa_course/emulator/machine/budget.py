@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from fa_course.emulator.errors import KernelError
 
 LIMIT_VARIABLE = "FA_COURSE_EMULATOR_LIMIT"
-DEFAULT_LIMIT = 6e10
+DEFAULT_LIMIT = 4e10
+OUTPUT_COST = 2000  # of an element that may be written: its shadow takes 32 bytes, so this bounds memory
 OVERHEAD = 1500  # starting an operation costs about as much as running it in this many threads
 CHECKS = 100  # estimates made in a job that uses the whole limit
 OPEN_LOOP_SHARE = 0.1  # of the limit, for one run of a loop that may never end
@@ -39,9 +40,17 @@ class Budget:
         self.next_check = self.limit / CHECKS
         self.loops: list[Progress] = []
 
+    def admit(self, written_elements: int) -> None:
+        """Refuse at once arrays that are too big to check for races."""
+        self._require(written_elements * OUTPUT_COST)
+
     def start_batch(self, threads: int) -> None:
         self.earlier_work += self.operations * self.weight
         self.operations, self.weight = 200, OVERHEAD + threads
+
+    def is_due(self) -> bool:
+        """Whether it is time for another estimate."""
+        return self.earlier_work + self.operations * self.weight > self.next_check
 
     def pace(self, turns: float = math.inf, exact: bool = False) -> Iterator[int]:
         """Count a loop's turns, and check on the way that the job is not too big."""
@@ -74,8 +83,11 @@ class Budget:
                 message = f"a loop has not ended after {loop.turn:,} turns, and may be endless."
                 fix = "Check that every thread gets closer to the loop's end on each turn, or use smaller arrays."
                 raise KernelError("limit", message, f"{fix} {HOW_TO_LIFT}")
-        if work + remaining > self.limit:
-            times = (work + remaining) / self.limit
+        self._require(work + remaining)
+
+    def _require(self, work: float) -> None:
+        if work > self.limit:
+            times = work / self.limit
             message = f"this launch is too big to emulate: about {times:,.1f} times the limit of {self.limit:.3g}."
             fix = "Use smaller arrays (fewer heads, shorter sequences): access patterns and bugs show just as well."
             raise KernelError("limit", message, f"{fix} {HOW_TO_LIFT}")

@@ -12,7 +12,7 @@ THIN_AFTER = 12  # reads through one pattern; by then it pays to leave out the t
 
 
 @native
-def _measure(offsets: ndarray, bases: ndarray, active: ndarray, steps: ndarray) -> tuple[int, int, int, int]:
+def _measure(offsets: ndarray, bases: ndarray, active: ndarray, steps: ndarray) -> tuple[Any, ...]:
     """Fill `steps`, and give `Pattern`'s origin, bits, low and high."""
     origin = low = np.int64(2**63 - 1)
     high = -low

@@ -143,6 +143,7 @@ class Arithmetic:
         dtype = "uint64" if is_unsigned else "int64"
         a, b = self.cast(a, dtype), self.cast(b, dtype)
         known = b.kind.value
+        self.cost += 1  # remembering costs as much again
         if symbol == "%" and known is not None and known > 0 and known & (known - 1) == 0:  # NumPy's % is slow
             return self.result(f"memo(and_, {a.code}, {known - 1})", dtype, a, b)
         function = INTEGER_FUNCTIONS[symbol] + ("_unsigned" if may_be_huge and symbol in ("//", "%", ">>") else "")

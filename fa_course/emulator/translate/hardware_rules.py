@@ -119,7 +119,7 @@ def _tile(t: Expressions, tile: Value, index: Value, dtype: str) -> str:
     if array_kind(tile).ndim < 2 or tile.kind.dtype != dtype:
         raise unsupported(f"this takes a shared {dtype} array with at least 2 axes, not {tile.kind}.")
     t.program.uses_tensor_cores = True
-    t.cost += 30
+    t.cost += 150
     return f"{tile.code}, {full_index(t, tile, index)}"
 
 
@@ -157,11 +157,13 @@ def _mma(t: Expressions, acc: Value, a: Value, b: Value) -> Value:
     if not isinstance(b.kind, FragmentKind):
         raise unsupported(f"mma takes its right operand from load_b or load_b_transposed, not {b.kind}.")
     mark_written(t, acc)
+    t.cost += 150
     return Value(f"tensor_cores.mma({t.site()}, m, {_accumulator(acc)}, {a.code}, {b.code})", NONE)
 
 
 @rule("hardware.as_operand")
 def _as_operand(t: Expressions, acc: Value) -> Value:
+    t.cost += 150
     return Value(f"tensor_cores.as_operand({t.site()}, m, {_accumulator(acc)})", LEFT_OPERAND)
 
 
