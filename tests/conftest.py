@@ -52,7 +52,7 @@ def pytest_runtest_setup(item):
         from fa_course.runtime import compiler
 
         if not compiler.available():
-            pytest.skip('needs NVIDIA\'s compiler, which has wheels for Linux and Windows: pip install ".[cu13]"')
+            pytest.skip(f"needs NVIDIA's compiler: {compiler.unavailable_reason()}")
 
 
 @pytest.fixture

@@ -17,7 +17,8 @@ import numpy as np
 
 from fa_course.hardware import Kernel
 from fa_course.hardware.llvm import HAVE_NUMBA_CUDA, types
-from fa_course.hardware.problems import numpy_problem
+from fa_course.hardware.problems import compiler_problem, numpy_problem
+from fa_course.hardware.toolkit import find_toolkit
 from fa_course.paths import cache_dir, write_atomically
 
 from .fingerprint import fingerprint
@@ -34,13 +35,7 @@ def unavailable_reason() -> str | None:
     """Why kernels cannot be compiled on this machine, or None if they can."""
     if not HAVE_NUMBA_CUDA:
         return "numba-cuda is not installed (it has no build for macOS)"
-    if problem := numpy_problem():
-        return problem
-    try:
-        toolkit_version()
-    except Exception as error:  # a missing library shows up as any of several errors
-        return f'NVIDIA\'s compiler is not installed ({type(error).__name__}): pip install ".[cu13]" or ".[cu12]"'
-    return None
+    return numpy_problem() or compiler_problem(find_toolkit())
 
 
 def available() -> bool:
