@@ -1,5 +1,6 @@
 """`fa.timing_demo`: the ways in which a timing goes wrong, each beside the honest figure."""
 
+import statistics
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -22,6 +23,7 @@ from .workload import rotated
 TINY = 1024  # float32 elements: one block's worth of the copy kernel
 DECAY_SIZE = 2**22
 LOOP = 100
+READINGS = 9
 
 
 def timing_demo(name: str, *, fresh: bool = False) -> Results:
@@ -53,10 +55,10 @@ def _measured(name: str) -> Results:
 
 
 def _row(demo: str, name: str, label: str, size: int, rounds: Rounds, **more: Any) -> Measurement:
-    known = {"ceiling": "copy", "environment": peaks.environment(), "ceilings": peaks.measure_ceilings()} | more
+    more.setdefault("ceiling", "copy")
     return Measurement(
         demo, name, (size,), "fp32", kind="demo", label=label, rounds=rounds, bytes_moved=8 * size,
-        code_hash=recorded.demo_hash(), **known,
+        code_hash=recorded.demo_hash(), environment=peaks.environment(), ceilings=peaks.measure_ceilings(), **more,
     )  # fmt: skip
 
 
@@ -84,9 +86,12 @@ def _host_ms(work: Callable[[], object], wait: bool) -> float:
 
 
 def _in_turn(*readings: Callable[[], float]) -> list[Rounds]:
-    """Rounds of single readings, after one that is thrown away."""
-    rounds = [[timing.significant(reading()) for reading in readings] for _ in range(timing.ROUNDS + 1)]
-    return list(zip(*rounds[1:], strict=True))
+    """Rounds of each reading. A round is the median of several, as the host's own timing is noisy."""
+    rounds = [
+        [timing.significant(statistics.median(reading() for _ in range(READINGS))) for reading in readings]
+        for _ in range(timing.ROUNDS)
+    ]
+    return list(zip(*rounds, strict=True))
 
 
 def _no_sync() -> Iterator[Measurement]:
@@ -119,7 +124,7 @@ def _launch_overhead() -> Iterator[Measurement]:
     copy = _numba_copy(TINY)
     graph = stopwatch.GraphStopwatch(lambda _: copy())
     times = _in_turn(
-        lambda: float(np.median([stopwatch.elapsed_ms(copy, lead_in=False) for _ in range(LOOP)])),
+        lambda: stopwatch.elapsed_ms(copy, lead_in=False),
         lambda: stopwatch.elapsed_ms(lambda: [copy() for _ in range(LOOP)], lead_in=False) / LOOP,
         lambda: graph(LOOP) / LOOP,
     )

@@ -2,7 +2,7 @@
 
 import gc
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
@@ -34,8 +34,8 @@ class GpuLost(RuntimeError):
         self.row = row
 
 
-def compile_ahead(heats: Iterable[Heat], done: Callable[[], object] = lambda: None) -> None:
-    """Compile the steps of some heats side by side, while this process measures the ceilings."""
+def compile_ahead(heats: Sequence[Heat]) -> None:
+    """Compile the steps of some heats side by side, while this process measures the ceilings and wakes the peers."""
     device, jobs = gpu_device(0), []
     with warnings.catch_warnings(action="ignore"):
         for heat in heats:
@@ -45,12 +45,27 @@ def compile_ahead(heats: Iterable[Heat], done: Callable[[], object] = lambda: No
                         plan_case(ops.operation(heat.ladder), name, heat.case, precision, device)
                         jobs.append(Job(heat.ladder, name, heat.case, precision))
         with ThreadPoolExecutor(1) as pool:
-            compiling = pool.submit(precompile, jobs, device, done)
+            compiling = pool.submit(precompile, jobs, device)
             for precision in {job.precision for job in jobs}:
                 for launch in helper_launches(precision):
                     compiler.cubin(launch.kernel, compiler.signature_of(launch.args), device.compute_capability)
             peaks.measure_ceilings()
+            for heat in heats if not stopwatch.has_watchdog() else ():
+                if _has_peers(heat) and not compiling.done():
+                    _wake_peers(heat)
             compiling.result()
+
+
+def _wake_peers(heat: Heat) -> None:
+    """Libraries load and compile on their first call with a shape, which can take longer than all its rounds."""
+    operation = ops.operation(heat.ladder)
+    shapes = operation.input_shapes(heat.case.shape)
+    for entry in heat.entries:
+        if entry.kind == "peer" and operation.bytes_moved(heat.case, entry.precision) < stopwatch.free_bytes() / 8:
+            with suppress(Exception), contenders.torch_ready() as torch:  # a refusal is noted when it is measured
+                dtype = getattr(torch, DTYPES[entry.precision].name)
+                inputs = [torch.zeros(shape, dtype=dtype, device="cuda:0") for shape in shapes]
+                _peer(operation, entry).run(*inputs, **heat.case.options)
 
 
 def measure(heat: Heat) -> list[Measurement]:

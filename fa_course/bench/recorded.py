@@ -60,7 +60,8 @@ def _chosen_now(row: Measurement) -> str:
     operation = ops.operation(row.ladder)
     stored = row.environment.device if row.environment else {}
     limits: dict[str, Any] = {entry.name: stored[entry.name] for entry in fields(Device) if entry.name in stored}
-    device = Device(**limits | {"compute_capability": tuple(limits["compute_capability"])})
+    limits["compute_capability"] = tuple(limits["compute_capability"])
+    device = Device(**limits)
     shapes = operation.input_shapes(row.shape)
     with warnings.catch_warnings(action="ignore"):
         return pick(operation, None, row.precision, shapes, operation.validate(*shapes, **row.options)[1], device).name

@@ -52,7 +52,7 @@ def require_same_gpu(heats: Sequence[Heat], gpu: str, folder: Path | None) -> No
             )
 
 
-def record(heats: Sequence[Heat], folder: Path | None = None) -> list[Measurement]:
+def record(heats: Sequence[Heat], folder: Path | None = None, with_demos: bool = False) -> list[Measurement]:
     """Measure heats and save each at once, so that an interruption loses little. Returns the new rows."""
     if (problem := torch_problem()) and any(entry.kind == "peer" for heat in heats for entry in heat.entries):
         raise RuntimeError(f"The peers cannot be recorded, as {problem}. Or leave them out with --no-peers.")
@@ -61,6 +61,10 @@ def record(heats: Sequence[Heat], folder: Path | None = None) -> list[Measuremen
     with progress(len(heats)) as bar:
         bar.describe("compiling")
         measure.compile_ahead(heats)
+        if with_demos:  # their file also holds the ceilings
+            bar.describe("demonstrations")
+            rows += [row for name in demos.DEMOS for row in demos.timing_demo(name)]
+            Results.of(rows).save(recorded.path_of(recorded.DEMOS, folder))
         for position, heat in enumerate(heats, 1):
             bar.describe(f"{heat.ladder} {heat.case.shape}")
             try:
@@ -81,10 +85,3 @@ def record(heats: Sequence[Heat], folder: Path | None = None) -> list[Measuremen
     # A crashed kernel leaves CUDA unusable in this process, so a fresh one carries on without that entry.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
         return rows + fresh.submit(record, remaining, folder).result()
-
-
-def record_demos(folder: Path | None = None) -> Results:
-    """Measure and save the timing demonstrations, whose file also holds the ceilings."""
-    results = sum((demos.timing_demo(name, fresh=True) for name in demos.DEMOS), Results())
-    results.save(recorded.path_of(recorded.DEMOS, folder))
-    return results

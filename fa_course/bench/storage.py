@@ -163,7 +163,7 @@ def _results(document: Any) -> Results:
 
 def _fields(given: Mapping[str, Any], layout: tuple[dict[str, Kind], dict[str, Kind]], where: str) -> dict[str, Any]:
     """The known fields of an object, checked. Others are ignored, so that a later release can add some."""
-    found = {}
+    found: dict[str, Any] = {}
     for name, kind in (layout[0] | layout[1]).items():
         value = given.get(name)
         if value is None:
@@ -181,10 +181,12 @@ def _fields(given: Mapping[str, Any], layout: tuple[dict[str, Kind], dict[str, K
 def _read_run(given: Mapping[str, Any], where: str) -> tuple[Environment, Ceilings | None]:
     fields = _fields(given, RUN, where)
     rates = fields.pop("ceilings", None)
-    environment = Environment(**fields | {"date": _in_utc(fields["date"], where)}, recorded=True)
+    fields["date"] = _in_utc(fields["date"], where)
+    environment = Environment(**fields, recorded=True)
     if rates is None:
         return environment, None
-    rates = {"tensor_tflops": None} | _fields(rates, CEILINGS, f"{where}'s 'ceilings'")
+    rates = _fields(rates, CEILINGS, f"{where}'s 'ceilings'")
+    rates.setdefault("tensor_tflops", None)
     return environment, Ceilings(**rates, environment=environment)
 
 

@@ -151,7 +151,7 @@ def _record(
     heats: list["Heat"] | None, ladders: list[str], with_demos: bool, update: bool, peers: bool, folder: Path | None
 ) -> list["Results"]:
     from fa_course import ops
-    from fa_course.bench import Results, recording
+    from fa_course.bench import Results, recorded, recording
     from fa_course.bench.selection import standard_heats, with_predecessors
     from fa_course.hardware import backend, default_device
 
@@ -163,10 +163,15 @@ def _record(
         heats = [heat for ladder in ladders for heat in recording.heats_to_update(ladder, folder)]
     else:
         heats = [heat for ladder in ladders for heat in standard_heats(ops.operation(ladder))]
-    recording.require_same_gpu(heats, default_device().name, folder)
+    gpu = default_device().name
+    recording.require_same_gpu(heats, gpu, folder)
     if not peers:
         heats = [heat._replace(entries=tuple(e for e in heat.entries if e.kind != "peer")) for heat in heats]
-    demos = [recording.record_demos(folder)] if with_demos and (not update or _outdated_demos(folder)) else []
-    rows = Results.of(recording.record(heats, folder) if heats else [])
-    parts = [part for ladder in ladders if (part := rows.filter(ladder=ladder)) or part.missing]
-    return demos + parts or [Results(notes=("Nothing is stale or missing.",))]
+    there = recorded.read(recorded.DEMOS, folder).environment
+    demos_are_current = there is not None and there.gpu == gpu and not _outdated_demos(folder)
+    with_demos = with_demos and not (update and demos_are_current)
+    if not heats and not with_demos:
+        return [Results(notes=("Nothing is stale or missing.",))]
+    rows = Results.of(recording.record(heats, folder, with_demos))
+    parts = [rows.filter(kind="demo"), *(rows.filter(ladder=ladder) for ladder in ladders)]
+    return [part for part in parts if part or part.missing]

@@ -1,6 +1,7 @@
 """Measuring on a real GPU."""
 
 import math
+import os
 
 import numpy as np
 import pytest
@@ -17,6 +18,10 @@ from fa_course.ops.dispatch import plan_case
 from fa_course.runtime import GpuArray
 
 pytestmark = pytest.mark.gpu
+
+alone = pytest.mark.skipif(
+    int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1)) > 1, reason="compares times, so it needs the GPU to itself"
+)
 
 SHAPE = (2, 4, 200, 64)
 
@@ -46,6 +51,7 @@ def test_the_copy_probe_copies_and_a_strided_part_is_fetched():
     np.testing.assert_array_equal(workload.fetch(out.reshape(41, 100)[3:, 7:9]), x.to_host().reshape(41, 100)[3:, 7:9])
 
 
+@alone
 def test_ceilings_are_physically_possible():
     found, device = fa.ceilings(), default_device()
     print(found)
@@ -103,6 +109,7 @@ def test_a_wrong_kernel_gets_no_time(monkeypatch, fault, message):
     assert row.failed and math.isnan(row.ms) and message in row.note
 
 
+@alone
 def test_a_shape_shrinks_to_fit_memory_and_the_watchdog(monkeypatch):
     shape = (64, 8, 512, 64)
     fa.ceilings()
@@ -117,6 +124,7 @@ def test_a_shape_shrinks_to_fit_memory_and_the_watchdog(monkeypatch):
     assert row.shrunk_from == shape and "watchdog" in row.note and row.ms < 1.2 * limit
 
 
+@alone
 def test_time_kernel_agrees_with_the_steps_method_and_leaves_arguments_alone():
     x = np.ones(2**24, np.float32)
     row = fa.time_kernel(add_one, bytes_moved=2 * x.nbytes)[x.size // 256, 256](x)
@@ -138,12 +146,14 @@ def test_time_kernel_agrees_with_the_steps_method_and_leaves_arguments_alone():
         ("float64", "float64", "float32"),
     ],
 )
+@alone
 def test_each_demonstration_shows_its_effect(demo, slower, faster):
     results = fa.timing_demo(demo)
     print(results)
     assert results.speedup(faster, slower) > 1.1
 
 
+@alone
 def test_copies_reach_the_ceiling_only_when_big():
     results = fa.timing_demo("copy_size")
     assert results[0].share < 0.1 and 0.8 < results[-1].share < 1.1
