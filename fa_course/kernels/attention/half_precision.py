@@ -8,7 +8,6 @@ from numba import cuda, float32
 from fa_course.hardware import Array, Device, Kernel, view
 from fa_course.kernels.attention.grid import over_query_tiles
 from fa_course.kernels.attention.patches import (
-    BLOCKS,
     LANES,
     ROW_STEP,
     THREADS,
@@ -41,7 +40,7 @@ def kernel(head_dim: int = 64, rows_per_block: int = 64, keys_per_tile: int = 32
     columns_per_thread = width // LANES
     share_of_tile = (keys_per_tile // ROW_STEP, ceil_div(columns_per_thread, HALVES), HALVES)
 
-    @cuda.jit(launch_bounds=(THREADS, BLOCKS))
+    @cuda.jit(launch_bounds=THREADS)
     def attention(q: Array, k: Array, v: Array, out: Array, scale: float) -> None:
         head, first_row = cuda.blockIdx.y, cuda.blockIdx.x * rows_per_block
         n_queries, n_keys = q.shape[1], k.shape[1]
@@ -69,13 +68,13 @@ def kernel(head_dim: int = 64, rows_per_block: int = 64, keys_per_tile: int = 32
             cuda.syncthreads()  # the keys are complete, and everyone is done with the last values
             fetch_halves(next_reg, v_head, first_key)
             score_patch16(s_reg, q_shared, k_shared, head_dim)
-            store_widened(v_shared, next_reg, n_keys - first_key)
+            store_widened(v_shared, next_reg, v_head, first_key)
             hide_missing_keys(s_reg, n_keys - first_key)
             update_softmax(p_shared, s_reg, row_max, row_sum, o_reg, scale)
             cuda.syncthreads()  # the values and the weights are complete, and everyone is done with the keys
             fetch_halves(next_reg, k_head, first_key + keys_per_tile)
             add_weighted_values16(o_reg, p_shared, v_shared)
-            store_widened(k_shared, next_reg, n_keys - first_key - keys_per_tile)
+            store_widened(k_shared, next_reg, k_head, first_key + keys_per_tile)
 
         store_halves(out_head, first_row, o_reg, row_sum)
 
@@ -84,6 +83,6 @@ def kernel(head_dim: int = 64, rows_per_block: int = 64, keys_per_tile: int = 32
 
 def plan(q: Array, k: Array, v: Array, out: Array, device: Device, scale: float | None = None) -> list[Launch]:
     head_dim = q.shape[2]
-    rows, keys = fit_tiles(shared_bytes, head_dim, device.shared_bytes_per_block)
+    rows, keys = fit_tiles(shared_bytes, head_dim, device)
     dynamic_bytes = shared_bytes(head_dim, rows, keys)
     return over_query_tiles(kernel(head_dim, rows, keys), (q, k, v, out), scale, rows, THREADS, dynamic_bytes)

@@ -1,9 +1,9 @@
-"""The fp32 kernel for real use: causal masks, grouped heads, asynchronous copies and the biggest patch that fits."""
+"""The float32 kernel for real use: causal masks, grouped heads and asynchronous copies. It also takes float16."""
 
 from functools import cache
 
 import numpy as np
-from numba import cuda, float32, int32, uint32
+from numba import cuda, float32, int32, int64, uint32
 
 from fa_course.hardware import Array, Device, Kernel, commit_copies, copy_async, store16, unroll, view, wait_copies
 from fa_course.kernels.attention.double_buffered import P_PAD, PAD, shared_bytes
@@ -12,6 +12,8 @@ from fa_course.kernels.attention.patches import (
     LANES,
     ROW_STEP,
     THREADS,
+    fit_tiles,
+    hide_missing_keys,
     my_column,
     my_row,
     start_softmax,
@@ -28,8 +30,6 @@ from fa_course.kernels.attention.vector_tiles import (
 from fa_course.kernels.attention.widening import load_halves, store_halves
 from fa_course.kernels.constants import MINUS_INFINITY, ZERO
 from fa_course.kernels.step import Launch, ceil_div
-
-TILES = ((128, 64), (128, 32), (64, 64), (64, 32), (32, 32), (32, 16))
 
 
 @cuda.jit(device=True, forceinline=True)
@@ -48,23 +48,22 @@ def start_tile_copy(tile: Array, matrix: Array, first_row: int) -> None:
 
 
 @cuda.jit(device=True, forceinline=True)
-def hide_keys(s_reg: Array, keys_left: int, diagonal: int) -> None:
-    """Row r of the tile sees the columns up to `r + diagonal` that hold a key. Most tiles have nothing to hide."""
-    if min(keys_left, diagonal + 1) < s_reg.shape[1] * LANES:
-        last_key = int32(min(keys_left, 1024) - 1 - my_column(0))
-        last_seen = int32(max(min(diagonal, 1024), -1024) + my_row(0) - my_column(0))
+def hide_later_keys(s_reg: Array, diagonal: int) -> None:
+    """The causal mask: row r of the tile sees its columns up to `r + diagonal`."""
+    if diagonal < s_reg.shape[1] * LANES - 1:  # otherwise even row 0 sees them all
+        last_seen = int32(diagonal + my_row(0) - my_column(0))  # by the patch's first row, counted from its first key
         for i in unroll(range(s_reg.shape[0])):
-            visible = int32(min(last_key, last_seen + i * ROW_STEP))
             for j in unroll(range(s_reg.shape[1])):
-                if j * LANES > visible:
+                if j * LANES - i * ROW_STEP > last_seen:
                     s_reg[i, j] = MINUS_INFINITY
 
 
 @cache
-def kernel(head_dim: int = 64, rows_per_block: int = 128, keys_per_tile: int = 64, halves: bool = False) -> Kernel:
+def kernel(head_dim: int = 64, rows_per_block: int = 64, keys_per_tile: int = 32, halves: bool = False) -> Kernel:
     width = tile_width(head_dim)
     rows_per_thread, keys_per_thread = rows_per_block // ROW_STEP, keys_per_tile // LANES
     columns_per_thread = width // LANES
+    # An asynchronous copy can neither widen numbers nor start off a multiple of 16 bytes.
     copy_tile = load_halves if halves else load_tile16 if head_dim % VECTOR else start_tile_copy
     store_output = store_halves if halves else store_output16
 
@@ -73,7 +72,7 @@ def kernel(head_dim: int = 64, rows_per_block: int = 128, keys_per_tile: int = 6
         n_heads, n_queries, n_keys = uint32(q.shape[0]), q.shape[1], k.shape[1]
         # Blocks start in order. Under a causal mask the last rows have the most keys, so they go first.
         block = uint32(cuda.gridDim.x - 1 - cuda.blockIdx.x)
-        head, first_row = uint32(block % n_heads), block // n_heads * rows_per_block
+        head, first_row = uint32(block % n_heads), int64(block // n_heads) * rows_per_block
         kv_head = head // uint32(group)
         q_head = view(q, (head, 0, 0), (n_queries, head_dim))  # q[head], with a row length that the compiler knows
         k_head = view(k, (kv_head, 0, 0), (n_keys, head_dim))
@@ -101,7 +100,8 @@ def kernel(head_dim: int = 64, rows_per_block: int = 128, keys_per_tile: int = 6
             cuda.syncthreads()  # the keys are complete, and everyone is done with the last values
             copy_tile(v_shared, v_head, first_key)
             score_patch16(s_reg, q_shared, k_shared, head_dim)
-            hide_keys(s_reg, n_keys - first_key, first_row + query_offset - first_key)
+            hide_missing_keys(s_reg, n_keys - first_key)
+            hide_later_keys(s_reg, first_row + query_offset - first_key)
             update_softmax(p_shared, s_reg, row_max, row_sum, o_reg, scale)
             wait_copies(0)
             cuda.syncthreads()  # the values and the weights are complete, and everyone is done with the keys
@@ -123,28 +123,10 @@ def plan(
     scale: float | None = None,
     causal: bool = False,
     query_offset: int = 0,
-    tile=None,
 ) -> list[Launch]:
     n_heads, n_queries, head_dim = q.shape
-    rows, keys = tile or next(
-        t for t in TILES if shared_bytes(head_dim, *t) <= device.shared_bytes_per_block and t[0] * head_dim <= 128 * 64
-    )
-    args = (
-        q,
-        k,
-        v,
-        out,
-        score_scale(scale, head_dim),
-        np.int64(query_offset if causal else k.shape[1]),
-        np.int64(n_heads // k.shape[0]),
-    )
-    blocks = n_heads * ceil_div(n_queries, rows)
-    return [
-        Launch(
-            kernel(head_dim, rows, keys, q.dtype == np.float16),
-            blocks,
-            THREADS,
-            shared_bytes(head_dim, rows, keys),
-            args,
-        )
-    ]
+    rows, keys = fit_tiles(shared_bytes, head_dim, device)
+    offset = np.int64(query_offset if causal else k.shape[1])  # no mask is a diagonal beyond the last key
+    args = (q, k, v, out, score_scale(scale, head_dim), offset, np.int64(n_heads // k.shape[0]))
+    attention = kernel(head_dim, rows, keys, q.dtype == np.float16)
+    return [Launch(attention, n_heads * ceil_div(n_queries, rows), THREADS, shared_bytes(head_dim, rows, keys), args)]

@@ -1,27 +1,27 @@
 """A thread's patch of the scores and of the output, held in registers.
 
-The block's threads stand in a grid, 8 lanes across. The 8 lanes of a grid row work on the same queries and deal out the
-keys, and the output's columns, like cards. So thread (y, x) holds `scores[y::ROW_STEP, x::LANES]` in `s_reg`, and
-`output[y::ROW_STEP, x::LANES]` in `o_reg`.
+The block's threads stand in an 8 x 8 grid, and a tile's rows and columns are dealt out to them like cards: thread
+(y, x) holds `scores[y::8, x::8]` in `s_reg`, and `output[y::8, x::8]` in `o_reg`. The 8 *lanes* with the same y work on
+the same queries, and are neighbours in one warp.
 """
 
 from collections.abc import Callable
 
 from numba import cuda, float32, int32
 
-from fa_course.hardware import Array, exp2, reciprocal, unroll
+from fa_course.hardware import Array, Device, exp2, reciprocal, unroll
 from fa_course.kernels.constants import LOG2_E, LOWEST, MINUS_INFINITY, TINY, ZERO
 from fa_course.kernels.step import round_up
 from fa_course.kernels.warp import ALL_LANES
 
-THREADS = 128
-BLOCKS = 3
+THREADS = 64
 LANES = 8  # threads that share a query row
 SHUFFLE_ROUNDS = LANES.bit_length() - 1
 ROW_STEP = THREADS // LANES  # rows of the grid of threads
 MAX_ROWS = 8  # in a patch; the elements of a local array that go unused cost no registers
 
-TILES = ((64, 64), (64, 32), (32, 32), (32, 16))  # (rows_per_block, keys_per_tile), the fastest first
+TILES = ((64, 32), (32, 32), (32, 16))  # (rows_per_block, keys_per_tile), the fastest first
+MAX_OUTPUTS = 64  # in a patch; more would not leave enough registers for the rest
 
 
 def tile_width(head_dim: int) -> int:
@@ -29,9 +29,18 @@ def tile_width(head_dim: int) -> int:
     return round_up(head_dim, 4 * LANES)
 
 
-def fit_tiles(shared_bytes: Callable[[int, int, int], int], head_dim: int, limit: int) -> tuple[int, int]:
-    """The first of `TILES` whose `shared_bytes(head_dim, rows_per_block, keys_per_tile)` is within the limit."""
-    return next((tile for tile in TILES if shared_bytes(head_dim, *tile) <= limit), TILES[-1])
+def fit_tiles(
+    shared_bytes: Callable[[int, int, int], int], head_dim: int, device: Device, limit: int | None = None
+) -> tuple[int, int]:
+    """The first of `TILES` that suits the registers and lets two blocks share a multiprocessor, or else the smallest.
+
+    `shared_bytes(head_dim, rows_per_block, keys_per_tile)` is a block's shared memory, and `limit` a further cap on it.
+    """
+    room = min(device.shared_bytes_per_block // 2, limit or device.shared_bytes_per_block)
+    for rows, keys in TILES:
+        if rows * tile_width(head_dim) <= MAX_OUTPUTS * THREADS and shared_bytes(head_dim, rows, keys) <= room:
+            return rows, keys
+    return TILES[-1]
 
 
 @cuda.jit(device=True, forceinline=True)
@@ -79,9 +88,10 @@ def score_patch(s_reg: Array, q_shared: Array, k_shared: Array, head_dim: int) -
 def hide_missing_keys(s_reg: Array, keys_left: int) -> None:
     """Give no weight to the zeros that fill up the last tile."""
     if keys_left < s_reg.shape[1] * LANES:
+        first_missing = int32(keys_left - my_column(0))  # counted from the patch's first key
         for i in unroll(range(s_reg.shape[0])):
             for j in unroll(range(s_reg.shape[1])):
-                if j * LANES >= int32(keys_left - my_column(0)):
+                if j * LANES >= first_missing:
                     s_reg[i, j] = MINUS_INFINITY
 
 

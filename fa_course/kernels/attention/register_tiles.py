@@ -7,7 +7,6 @@ from numba import cuda, float32
 from fa_course.hardware import Array, Device, Kernel
 from fa_course.kernels.attention.grid import over_query_tiles
 from fa_course.kernels.attention.patches import (
-    BLOCKS,
     LANES,
     ROW_STEP,
     THREADS,
@@ -37,7 +36,7 @@ def kernel(head_dim: int = 64, rows_per_block: int = 64, keys_per_tile: int = 32
     rows_per_thread, keys_per_thread = rows_per_block // ROW_STEP, keys_per_tile // LANES
     columns_per_thread = width // LANES
 
-    @cuda.jit(launch_bounds=(THREADS, BLOCKS))
+    @cuda.jit(launch_bounds=THREADS)
     def attention(q: Array, k: Array, v: Array, out: Array, scale: float) -> None:
         head, first_row = cuda.blockIdx.y, cuda.blockIdx.x * rows_per_block
         n_keys = k.shape[1]
@@ -73,5 +72,5 @@ def kernel(head_dim: int = 64, rows_per_block: int = 64, keys_per_tile: int = 32
 
 def plan(q: Array, k: Array, v: Array, out: Array, device: Device, scale: float | None = None) -> list[Launch]:
     head_dim = q.shape[2]
-    rows, keys = fit_tiles(shared_bytes, head_dim, STATIC_SHARED_BYTES)
+    rows, keys = fit_tiles(shared_bytes, head_dim, device, STATIC_SHARED_BYTES)
     return over_query_tiles(kernel(head_dim, rows, keys), (q, k, v, out), scale, rows, THREADS)

@@ -10,6 +10,7 @@ from fa_course.kernels.attention.patches import LANES, MAX_ROWS, ROW_STEP, fill,
 from fa_course.kernels.constants import ZERO
 
 VECTOR = 4
+STRETCH = 4 * VECTOR  # what a loop covers in one turn: written out, so that loads can start well before their use
 
 
 @cuda.jit(device=True, forceinline=True)
@@ -49,29 +50,33 @@ def score_patch16(s_reg: Array, q_shared: Array, k_shared: Array, head_dim: int)
     """s = q @ k.T, four columns at a time."""
     q_reg = cuda.local.array((MAX_ROWS, VECTOR), float32)
     fill(s_reg, ZERO)
-    for column in range(0, head_dim, VECTOR):
-        for i in unroll(range(len(s_reg))):
-            q_reg[i, 0], q_reg[i, 1], q_reg[i, 2], q_reg[i, 3] = load16(q_shared, (my_row(i), column))
-        for j in unroll(range(s_reg.shape[1])):
-            k_vector = load16(k_shared, (my_column(j), column))
-            for e in unroll(range(VECTOR)):
-                for i in unroll(range(len(s_reg))):
-                    s_reg[i, j] += q_reg[i, e] * k_vector[e]
+    for start in range(0, head_dim, STRETCH):
+        for offset in unroll(range(0, STRETCH, VECTOR)):
+            column = start + offset
+            for i in unroll(range(len(s_reg))):
+                q_reg[i, 0], q_reg[i, 1], q_reg[i, 2], q_reg[i, 3] = load16(q_shared, (my_row(i), column))
+            for j in unroll(range(s_reg.shape[1])):
+                k_vector = load16(k_shared, (my_column(j), column))
+                for e in unroll(range(VECTOR)):
+                    for i in unroll(range(len(s_reg))):
+                        s_reg[i, j] += q_reg[i, e] * k_vector[e]
 
 
 @cuda.jit(device=True, forceinline=True)
 def add_weighted_values16(o_reg: Array, p_shared: Array, v_shared: Array) -> None:
     """o += p @ v, four keys at a time."""
     p_reg = cuda.local.array((MAX_ROWS, VECTOR), float32)
-    for first_key in range(0, len(v_shared), VECTOR):
-        for i in unroll(range(len(o_reg))):
-            p_reg[i, 0], p_reg[i, 1], p_reg[i, 2], p_reg[i, 3] = load16(p_shared, (my_row(i), first_key))
-        for key in unroll(range(VECTOR)):
-            for j in unroll(range(o_reg.shape[1] // VECTOR)):
-                v_vector = load16(v_shared, (first_key + key, my_column(j) * VECTOR))
-                for e in unroll(range(VECTOR)):
-                    for i in unroll(range(len(o_reg))):
-                        o_reg[i, j * VECTOR + e] += p_reg[i, key] * v_vector[e]
+    for start in range(0, len(v_shared), STRETCH):
+        for offset in unroll(range(0, STRETCH, VECTOR)):
+            first_key = start + offset
+            for i in unroll(range(len(o_reg))):
+                p_reg[i, 0], p_reg[i, 1], p_reg[i, 2], p_reg[i, 3] = load16(p_shared, (my_row(i), first_key))
+            for key in unroll(range(VECTOR)):
+                for j in unroll(range(o_reg.shape[1] // VECTOR)):
+                    v_vector = load16(v_shared, (first_key + key, my_column(j) * VECTOR))
+                    for e in unroll(range(VECTOR)):
+                        for i in unroll(range(len(o_reg))):
+                            o_reg[i, j * VECTOR + e] += p_reg[i, key] * v_vector[e]
 
 
 @cuda.jit(device=True, forceinline=True)

@@ -52,11 +52,13 @@ def fetch_halves(next_reg: Array, matrix: Array, first_row: int) -> None:
 
 
 @cuda.jit(device=True, forceinline=True)
-def store_widened(tile: Array, next_reg: Array, rows_left: int) -> None:
-    """Put what `fetch_halves` asked for into shared memory as float32, with zeros after `rows_left` rows."""
+def store_widened(tile: Array, next_reg: Array, matrix: Array, first_row: int) -> None:
+    """Put what `fetch_halves` asked for into shared memory as float32, with zeros past the edges of `matrix`."""
+    top = first_row + my_row(0)
     for i in unroll(range(next_reg.shape[0])):
         for j in unroll(range(next_reg.shape[1])):
-            widen_eight(tile, my_row(i), my_column(j) * HALVES, next_reg[i, j], i * ROW_STEP < rows_left - my_row(0))
+            row, column = top + i * ROW_STEP, my_column(j) * HALVES
+            widen_eight(tile, my_row(i), column, next_reg[i, j], row < len(matrix) and column < matrix.shape[1])
 
 
 @cuda.jit(device=True, forceinline=True)
@@ -65,10 +67,10 @@ def load_halves(tile: Array, matrix: Array, first_row: int) -> None:
     halves = cuda.local.array(HALVES, np.float16)
     top = first_row + my_row(0)
     for i in unroll(range(tile.shape[0] // ROW_STEP)):
-        for j in unroll(range((tile.shape[1] + LANES * VECTOR) // (LANES * HALVES))):
-            row, column = top + i * ROW_STEP, my_column(j) * HALVES
+        for start in unroll(range(0, matrix.shape[1], LANES * HALVES)):
+            row, column = top + i * ROW_STEP, start + my_column(0) * HALVES
             fetch_eight(halves, matrix, row, column)
-            widen_eight(tile, my_row(i), column, halves, row < len(matrix))
+            widen_eight(tile, my_row(i), column, halves, row < len(matrix) and column < matrix.shape[1])
 
 
 @cuda.jit(device=True, forceinline=True)
