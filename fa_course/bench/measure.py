@@ -64,8 +64,9 @@ def _wake_peers(heat: Heat) -> None:
         if entry.kind == "peer" and operation.bytes_moved(heat.case, entry.precision) < stopwatch.free_bytes() / 8:
             with suppress(Exception), contenders.torch_ready() as torch:  # a refusal is noted when it is measured
                 dtype = getattr(torch, DTYPES[entry.precision].name)
-                inputs = [torch.zeros(shape, dtype=dtype, device="cuda:0") for shape in shapes]
+                inputs = (torch.zeros(shape, dtype=dtype, device="cuda:0") for shape in shapes)
                 _peer(operation, entry).run(*inputs, **heat.case.options)
+    contenders.release_torch_memory()
 
 
 def measure(heat: Heat) -> list[Measurement]:
