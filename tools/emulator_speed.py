@@ -74,7 +74,7 @@ def main() -> None:
     simulator, emulator = simulator_seconds(), emulator_seconds(64, 64, 64)
     print(f"64 x 64 x 64: simulator {simulator:.2f} s, emulator {emulator:.4f} s, {simulator / emulator:.0f}x\n")
     print(f"{'m x k x n':>18} {'work':>6} {'CPU seconds':>12} {'peak MB':>8}")
-    for m, k, n in [(128, 128, 128), (1280, 128, 128), (128, 1280, 128), (1280, 1280, 128)]:
+    for m, k, n in [(128, 128, 128), (1280, 128, 128), (128, 1280, 128)]:
         cost = f"{emulator_seconds(m, k, n):12.3f} {emulator_peak_bytes(m, k, n) / 1e6:8.1f}"
         print(f"{f'{m} x {k} x {n}':>18} {m * k * n // 128**3:5}x {cost}")
 
