@@ -115,7 +115,7 @@ def pretend_gpu(monkeypatch):
         if getattr(module, "__name__", "").startswith("fa_course.bench") or module is detect:
             if vars(module).get("gpu_device") is real_device:
                 monkeypatch.setattr(module, "gpu_device", lambda ordinal: pretend.device)
-    bindings = mock.Mock(cuStreamEndCapture=pretend.cuStreamEndCapture)
+    bindings = mock.Mock(cuStreamEndCapture=pretend.cuStreamEndCapture, cuGraphExecDestroy=lambda graph: None)
     monkeypatch.setattr(driver, "api", lambda: bindings)
     monkeypatch.setattr(driver, "call", pretend.call)
     monkeypatch.setattr(driver, "on_device", lambda ordinal=0: nullcontext())

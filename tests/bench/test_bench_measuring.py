@@ -1,6 +1,7 @@
 """Measuring, from the request to the saved file, on the pretend GPU of conftest.py."""
 
 import math
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -188,3 +189,13 @@ def test_demonstrations_time_their_own_kernels(pretend_gpu):
     assert fa.timing_demo("float64").speedup("float32", "float64") == pytest.approx(2.5)
     assert fa.timing_demo("copy_size").shapes == [(1024,), (4096,), (16384,), (65536,)]
     assert fa.timing_demo("l2").names == ["same_arrays", "rotated"]
+
+
+def test_a_measurement_keeps_no_gpu_memory(pretend_gpu, monkeypatch):
+    fa.ceilings()
+    allocated, freed = len(pretend_gpu.memory), []
+    monkeypatch.setattr("fa_course.runtime.gpu_array._free", lambda pointer, ordinal: freed.append(pointer))
+    break_step(monkeypatch, "naive", lambda launch: launch._replace(grid=(1, 1)))
+    pretend_gpu.launched = deque(maxlen=0)
+    fa.benchmark("attention", ["naive", "flash_v1"], shape=SHAPE)
+    assert len(freed) == len(pretend_gpu.memory) - allocated > 0
