@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -110,8 +111,14 @@ def larger(a: Any, b: Any) -> Any:
 
 
 def fma(a: Any, b: Any, c: Any) -> Any:
-    """The product of two narrow floats is exact in float64."""
+    """The product of two narrow floats is exact in float64; that of two float64 values, as a fraction."""
+    if a.dtype == np.float64:
+        return elementwise(_exact_fma)(a, b, c)
     return (np.multiply(a, b, dtype=np.float64) + c).astype(a.dtype)
+
+
+def _exact_fma(a: float, b: float, c: float) -> float:
+    return float(Fraction(a) * Fraction(b) + Fraction(c)) if math.isfinite(a * b + c) else a * b + c
 
 
 def flush(value: Any) -> Any:
