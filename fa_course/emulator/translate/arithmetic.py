@@ -72,6 +72,7 @@ class Arithmetic:
         elif target.is_float:
             code = f"as_float({self.numeric(value)}, np.{dtype})"
         elif source.is_float:
+            code = f"np.rint({code})" if source.dtype == "float16" else code  # Numba rounds these to the nearest
             code = f"truncate({code}, '{dtype}')"
         elif source.dtype == "bool":
             code = f"as_int({code})"
@@ -174,7 +175,9 @@ class Arithmetic:
         value = value if kind.is_float else self.cast(value, "uint64" if kind.is_unsigned else "int64")
         symbol = {ast.USub: "-", ast.UAdd: "+", ast.Invert: "~"}[type(operator)]
         code = f"({symbol}{value.code})" if kind.is_float else f"wrap({symbol}{value.code})"
-        return self.result(code, value.kind.dtype, value)
+        result = self.result(code, value.kind.dtype, value)
+        # Unlike a binary operator, this works in the operand's own width, and only then widens.
+        return self.cast(self.cast(result, kind.dtype), value.kind.dtype) if kind.is_integer else result
 
     def truth(self, value: Value) -> Value:
         return self.cast(value, BOOL.dtype)
