@@ -13,7 +13,16 @@ import pytest
 # What these give depends on which toolkit and which PyTorch are installed.
 VARY_WITH_THE_INSTALL = {"compiler_report", "torch", "transformers"}
 # On a GPU these measure or name it, where the emulator shows recorded results.
-VARY_WITH_THE_GPU = {"backend", "benchmark", "ceilings", "default_device", "exercise", "time_kernel", "timing_demo"}
+VARY_WITH_THE_GPU = {
+    "backend",
+    "benchmark",
+    "ceilings",
+    "default_device",
+    "exercise",
+    "time_kernel",
+    "timing_demo",
+    "tune",
+}
 
 
 def pytest_configure(config: pytest.Config) -> None:

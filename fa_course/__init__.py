@@ -35,6 +35,7 @@ _ON_FIRST_USE = {
     "load_results": "bench",
     "time_kernel": "bench",
     "timing_demo": "bench",
+    "tune": "bench.tuning",
     "compiler_report": "reports",
 }
 _PACKAGES = ("hardware", "kernels", "ops", "runtime", "show")

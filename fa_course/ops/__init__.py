@@ -9,10 +9,10 @@ from fa_course.hardware import EMULATED, Device
 from fa_course.kernels.step import Step
 
 from . import dispatch
-from .ablation import ABLATION
 from .accuracy import Error, Tolerance, error
 from .attention import ATTENTION
 from .base import AUTO, Benchmark, Case, Operation, Peer
+from .experiments import ABLATION, TILE_SEARCH
 from .geglu import GEGLU
 from .rope import ROPE
 from .matmul import MATMUL
@@ -32,6 +32,7 @@ _OPERATIONS: list[Operation] = [
     ROPE,
     GEGLU,
     ABLATION,
+    TILE_SEARCH,
 ]
 
 

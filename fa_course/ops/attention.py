@@ -11,7 +11,7 @@ from fa_course.kernels import strided_copy
 from fa_course.kernels.attention import STEPS
 from fa_course.kernels.step import Launch, Step, scratch
 
-from . import arguments, attention_benchmarks, dispatch, wide_choice
+from . import arguments, attention_benchmarks, dispatch, tile_cache, wide_choice
 from .accuracy import Tolerance
 from .base import Case, Operation, Shape, SpotCheck
 
@@ -84,6 +84,8 @@ class Attention(Operation):
     def launches(
         self, step: Step, inputs: Sequence[Array], out: Array, device: Device, options: Mapping[str, Any]
     ) -> list[Launch]:
+        if step is STEPS["tuned"]:
+            options = {**options, "tiles": tile_cache.load(device, out.shape[-1])}
         scale = options["scale"]
         if scale is None or scale > 0:
             return step.plan(*inputs, out, device=device, **options)

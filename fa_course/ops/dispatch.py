@@ -14,6 +14,7 @@ from fa_course.kernels import strided_copy
 from fa_course.kernels.step import DTYPES, Launch, Step
 from fa_course.runtime import GpuArray, gpu, interop
 
+from . import repeats
 from .base import AUTO, Case, Operation, Shape
 
 
@@ -69,6 +70,13 @@ def call(operation: Operation, given: Sequence[Any], name: str | None, out: Any,
     """Run a public function."""
     inputs = [interop.take(*pair) for pair in zip(operation.input_names, given, strict=True)]
     target = None if out is None else interop.take("out", out)
+    key = repeats.key_of(operation, name, inputs, target, given, out, given_options)
+    if repeat := repeats.recall(key):
+        if target is not None:
+            _check_out(operation, out, target, inputs, repeat.out_shape, repeat.dtype)
+        result = repeat.run(inputs, target, interop.stream_of(given[0]))
+        return interop.like_gpu(given[0], result) if out is None else out
+
     ordinal = _locate(operation, inputs, target)
     shapes = [array.shape for array in inputs]
     out_shape, options = operation.validate(*shapes, **given_options)
@@ -81,6 +89,8 @@ def call(operation: Operation, given: Sequence[Any], name: str | None, out: Any,
     if isinstance(inputs[0], GpuArray):
         streams = [interop.stream_of(array) for array in (*given, out) if array is not None]
         result = _run_on_gpu(operation, step, inputs, target, out_shape, DTYPES[precision], options, streams)
+        if key and step.name == (name or operation.choose(precision, shapes, options, device)):  # else it must warn
+            repeats.remember(key, operation, step, inputs, out_shape, device, options)
         return interop.like_gpu(given[0], result) if out is None else out
 
     inputs = _convert(operation, inputs, precision)
@@ -192,14 +202,14 @@ def _run_on_gpu(
 ) -> GpuArray:
     """Queue a call on the first array's stream. Arrays that are strided or unaligned go through a dense copy."""
     first, stream, others = inputs[0], streams[0], set(streams) - {streams[0]}
-    result = target if target is not None and _is_dense(target) else first.new_empty(shape, dtype)
+    result = target if target is not None and target.is_dense else first.new_empty(shape, dtype)
     if not result.size:
         return result
     for other in others:
         interop.order_streams(other, stream, first.ordinal)
     launches = []
     if all(array.size for array in inputs):
-        dense = [array if _is_dense(array) else first.new_empty(array.shape, dtype) for array in inputs]
+        dense = [array if array.is_dense else first.new_empty(array.shape, dtype) for array in inputs]
         for array, copy in zip(inputs, dense, strict=True):
             if copy is not array:
                 launches += strided_copy.plan(array, copy)
@@ -212,7 +222,3 @@ def _run_on_gpu(
     for other in others:
         interop.order_streams(stream, other, first.ordinal)
     return result
-
-
-def _is_dense(array: GpuArray) -> bool:
-    return array.contiguous and array.pointer % 16 == 0

@@ -1,4 +1,4 @@
-"""The CUDA driver's calls, with errors raised. Everything runs in the primary context, as Numba, PyTorch and CuPy do."""
+"""The CUDA driver's calls, with errors raised. They use the primary context, as Numba, PyTorch and CuPy do."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,9 +21,9 @@ def api() -> Any:
 def call(name: str, *args: Any) -> Any:
     """Call a driver function, and return its one result, its tuple of several, or None."""
     status, *results = getattr(api(), name)(*args)
-    if status == api().CUresult.CUDA_ERROR_OUT_OF_MEMORY:
-        raise MemoryError("the GPU is out of memory: use a smaller shape, or free what other programs hold")
     if status:
+        if status.name == "CUDA_ERROR_OUT_OF_MEMORY":
+            raise MemoryError("the GPU is out of memory: use a smaller shape, or free what other programs hold")
         raise DriverError(f"{name} failed with {status.name}: {api().cuGetErrorString(status)[1].decode()}")
     return tuple(results) if len(results) > 1 else next(iter(results), None)
 

@@ -4,7 +4,7 @@ import struct
 from array import array
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,29 +16,48 @@ from . import compiler, driver
 from .gpu_array import GpuArray
 
 DEFAULT_SHARED_LIMIT = 48 * 1024
+DATA_SLOT = 4  # of an array's fields, the one that points to its elements
+
+
+class Packed(NamedTuple):
+    """A launch as the driver takes it. `arrays` says which of the `values` are the addresses of its arrays."""
+
+    function: Any
+    shape: tuple[int, ...]  # the grid, the block and the bytes of shared memory
+    values: "array[int]"
+    arrays: tuple[int, ...]
 
 
 def run(launches: Sequence[Launch], stream: int = 0, ordinal: int = 0) -> None:
     """Queue launches whose arrays are `GpuArray`s."""
+    queue([pack(launch, ordinal) for launch in launches], stream, ordinal)
+
+
+def pack(launch: Launch, ordinal: int) -> Packed:
+    """Compile and load a launch's kernel if need be, and lay out its arguments."""
+    kernel, grid, block, shared_bytes, args = launch
+    function = _function(kernel, compiler.signature_of(args), ordinal, shared_bytes)
+    return Packed(function, (*_three(grid), *_three(block), shared_bytes), *_pack(args))
+
+
+def queue(launches: Sequence[Packed], stream: int, ordinal: int) -> None:
     with driver.on_device(ordinal):
-        for kernel, grid, block, shared_bytes, args in launches:
-            function = _function(kernel, compiler.signature_of(args), ordinal, shared_bytes)
-            values = _pack(args)
+        for function, shape, values, _ in launches:
             first = values.buffer_info()[0]
             pointers = array("q", range(first, first + 8 * len(values), 8))
-            shape = (*_three(grid), *_three(block))
-            driver.call("cuLaunchKernel", function, *shape, shared_bytes, stream, pointers.buffer_info()[0], 0)
+            driver.call("cuLaunchKernel", function, *shape, stream, pointers.buffer_info()[0], 0)
 
 
 def _three(size: int | tuple[int, ...]) -> tuple[int, ...]:
     return (*size, 1, 1)[:3] if isinstance(size, tuple) else (size, 1, 1)
 
 
-def _pack(args: Sequence[Any]) -> "array[int]":
+def _pack(args: Sequence[Any]) -> tuple["array[int]", tuple[int, ...]]:
     """Each of the kernel's parameters in a slot of 8 bytes. Numba passes an array as its fields, one by one."""
-    slots = array("q")
+    slots, arrays = array("q"), []
     for arg in args:
         if isinstance(arg, GpuArray):
+            arrays.append(len(slots) + DATA_SLOT)
             slots.extend((0, 0, arg.size, arg.dtype.itemsize, arg.pointer, *arg.shape, *arg.strides))
         elif isinstance(arg, np.generic):
             slots.frombytes(arg.tobytes().ljust(8, b"\0"))
@@ -46,13 +65,13 @@ def _pack(args: Sequence[Any]) -> "array[int]":
             slots.frombytes(struct.pack("d", arg))
         else:
             slots.append(arg)
-    return slots
+    return slots, tuple(arrays)
 
 
 @cache
 def _function(kernel: Kernel, signature: compiler.Signature, ordinal: int, shared_bytes: int) -> Any:
     code = compiler.cubin(kernel, signature, gpu_device(ordinal).compute_capability)
-    with driver.outside_capture():
+    with driver.on_device(ordinal), driver.outside_capture():
         module = driver.call("cuModuleLoadData", code)
         function = driver.call("cuModuleGetFunction", module, compiler.entry_name(code))
         if shared_bytes:  # a block gets more than 48 KiB only on request

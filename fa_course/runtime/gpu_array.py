@@ -3,6 +3,7 @@
 import math
 import weakref
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ Shape = tuple[int, ...]
 Allocator = Callable[[Shape, np.dtype], "GpuArray"]
 
 
+@lru_cache(maxsize=1024)
 def contiguous_strides(shape: Shape, itemsize: int) -> Shape:
     strides = [itemsize] * len(shape)
     for axis in range(len(shape) - 1, 0, -1):
@@ -116,6 +118,11 @@ class GpuArray:
     @property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether a step can take it as it is: contiguous, and 16-byte aligned."""
+        return self.contiguous and self.pointer % 16 == 0
 
     @property
     def span(self) -> tuple[int, int]:

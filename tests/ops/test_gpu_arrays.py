@@ -1,5 +1,6 @@
 """Arrays that live on the GPU: PyTorch's, CuPy's and Numba's."""
 
+import os
 import statistics
 import time
 
@@ -41,6 +42,16 @@ def test_a_tensor_gives_a_tensor(torch):
     assert_right(result, q, k, v)
 
 
+def test_a_repeated_call_uses_its_new_tensors(torch):
+    q, k, v = tensors(torch)
+    fa.attention(q, q, q)
+    assert_right(fa.attention(q, k, v), q, k, v)
+    for inputs in ((k, v, q), (v, q, k)):
+        assert_right(fa.attention(*inputs, out=torch.full_like(q, torch.nan)), *inputs)
+    with pytest.raises(ValueError, match="out overlaps k"):
+        fa.attention(q, k, v, out=k)
+
+
 def test_cupy_and_numba_arrays_give_their_own_kind():
     cupy = pytest.importorskip("cupy")
     host = np.random.default_rng(0).standard_normal((3, 2, 50, 32), np.float32)
@@ -60,7 +71,9 @@ def test_views_give_what_a_contiguous_copy_gives(torch):
     assert unaligned.data_ptr() % 16 == 4
     views = [unaligned, v.mT.contiguous().mT, v.repeat(1, 1, 2, 1)[:, :, ::2], v[:1, :1].expand_as(v)]
     for view in views:
-        assert torch.equal(fa.attention(q, k, view, step=STEP), fa.attention(q, k, view.clone().contiguous(), step=STEP))
+        assert torch.equal(
+            fa.attention(q, k, view, step=STEP), fa.attention(q, k, view.clone().contiguous(), step=STEP)
+        )
     out = torch.empty_like(q).mT.contiguous().mT
     assert fa.attention(q, k, v, step=STEP, out=out) is out
     assert_right(out, q, k, v)
@@ -117,6 +130,8 @@ def test_even_a_first_call_can_be_captured_in_a_graph(torch, step):
 @pytest.mark.parametrize("step", [STEP, None])
 def test_a_call_adds_under_100_microseconds_of_python(torch, step):
     q, k, v = tensors(torch, (1, 2, 128, 64))
+    if os.environ.get("PYTEST_XDIST_WORKER"):
+        pytest.skip("needs the machine to itself")
     times = []
     for _ in range(500):
         start = time.perf_counter()

@@ -6,10 +6,10 @@ row. So four neighbouring lanes, a quad, share a row. `row_max` and `row_sum` ar
 
 from numba import cuda, int32, uint32
 
-from fa_course.hardware import Array, as_operand, exp2, load_b, mma, store_pair, unroll
+from fa_course.hardware import Array, as_operand, exp2, load_b, mma, reciprocal, store_pair, unroll
 from fa_course.kernels.attention.fragments import ELEMENTS, clear
 from fa_course.kernels.attention.half_tiles import FRAGMENT
-from fa_course.kernels.constants import LOWEST, MINUS_INFINITY, ONE, TINY, ZERO
+from fa_course.kernels.constants import LOWEST, MINUS_INFINITY, TINY, ZERO
 from fa_course.kernels.warp import ALL_LANES
 
 
@@ -118,12 +118,18 @@ def add_weighted_values(o_reg: Array, s_reg: Array, v_shared: Array) -> None:
 
 
 @cuda.jit(device=True, forceinline=True)
+def divide_by_sums(o_reg: Array, row_sum: Array) -> None:
+    for i in unroll(range(o_reg.shape[0])):
+        for half in unroll(range(2)):
+            scale_row(o_reg[i], half, reciprocal(max(quad_sum(row_sum[i, half]), TINY)))
+
+
+@cuda.jit(device=True, forceinline=True)
 def store_output(out: Array, first_row: int, o_reg: Array, row_sum: Array) -> None:
     """Divide the warp's rows by their sums, and write those that exist to `out`, from `first_row` on."""
     n_rows, head_dim = out.shape
+    divide_by_sums(o_reg, row_sum)
     for i in unroll(range(o_reg.shape[0])):
-        for half in unroll(range(2)):
-            scale_row(o_reg[i], half, ONE / max(quad_sum(row_sum[i, half]), TINY))
         for j in unroll(range(o_reg.shape[1])):
             for e in unroll(range(0, ELEMENTS, 2)):  # elements e and e + 1 are neighbours
                 row, column = first_row + row_of(i, half_of(e)), column_of(j, e)

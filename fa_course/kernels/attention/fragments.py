@@ -3,13 +3,22 @@
 `s_reg` (scores) and `o_reg` (output) are grids of accumulators: (fragments down, fragments across, 8 elements a lane).
 """
 
-from numba import cuda
+from numba import cuda, uint32
 
-from fa_course.hardware import Array, load_a, load_b_transposed, mma, unroll
+from fa_course.hardware import Array, load_a, load_b, load_b_transposed, mma, unroll
 from fa_course.kernels.attention.half_tiles import FRAGMENT, PADDING
 from fa_course.kernels.constants import ZERO
 
 ELEMENTS = 8  # of a 16 x 16 accumulator, in each of 32 lanes
+WORDS = 8  # of a left operand, in each lane
+MOST_DOWN = 4  # fragments down that a warp may own; the unused part of a local array costs nothing
+
+
+@cuda.jit(device=True, forceinline=True)
+def keep(words: Array, operand: tuple) -> None:
+    """Put a left operand into a local array, so that a loop can pick it by its index."""
+    for word in unroll(range(WORDS)):
+        words[word] = operand[word]
 
 
 @cuda.jit(device=True, forceinline=True)
@@ -24,8 +33,21 @@ def clear(accumulators: Array) -> None:
 def score_tile(s_reg: Array, q_shared: Array, k_shared: Array, warp_row: int) -> None:
     """s_reg = the warp's rows of q @ k.T."""
     clear(s_reg)
+    queries = cuda.local.array((MOST_DOWN, WORDS), uint32)
     for column in unroll(range(0, q_shared.shape[1] - PADDING, FRAGMENT)):
         for i in unroll(range(s_reg.shape[0])):
-            queries = load_a(q_shared, (warp_row + i * FRAGMENT, column))
-            for j in unroll(range(s_reg.shape[1])):
-                mma(s_reg[i, j], queries, load_b_transposed(k_shared, (j * FRAGMENT, column)))
+            keep(queries[i], load_a(q_shared, (warp_row + i * FRAGMENT, column)))
+        for j in unroll(range(s_reg.shape[1])):
+            keys = load_b_transposed(k_shared, (j * FRAGMENT, column))
+            for i in unroll(range(s_reg.shape[0])):
+                mma(s_reg[i, j], queries[i], keys)
+
+
+@cuda.jit(device=True, forceinline=True)
+def multiply_values(o_reg: Array, p_reg: Array, v_shared: Array) -> None:
+    """o_reg += weights @ v, where `p_reg` is a grid of left operands."""
+    for key in unroll(range(p_reg.shape[1])):
+        for j in unroll(range(o_reg.shape[1])):
+            values = load_b(v_shared, (key * FRAGMENT, j * FRAGMENT))
+            for i in unroll(range(o_reg.shape[0])):
+                mma(o_reg[i, j], p_reg[i, key], values)

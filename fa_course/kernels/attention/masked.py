@@ -63,13 +63,13 @@ def kernel(head_dim: int = 64, keys_per_tile: int = 64) -> Kernel:
             cuda.syncthreads()  # K is complete, and everyone is done with the last V
             fetch_tile(v_shared, v_head, first_key, THREADS)
             score_tile(s_reg, q_shared, k_shared, warp_row)
+            if first_key + keys_per_tile > min(n_keys, diagonal + 1):  # the edge or the diagonal crosses this tile
+                hide_scores(s_reg, n_keys - first_key, diagonal + warp_row - first_key)
+            update_softmax(s_reg, row_max, row_sum, o_reg, scale * LOG2_E)
             wait_copies(0)
             cuda.syncthreads()  # V is complete, and everyone is done with K
             if first_key + keys_per_tile < keys_seen:
                 fetch_tile(k_shared, k_head, first_key + keys_per_tile, THREADS)
-            if first_key + keys_per_tile > min(n_keys, diagonal + 1):  # the edge or the diagonal crosses this tile
-                hide_scores(s_reg, n_keys - first_key, diagonal + warp_row - first_key)
-            update_softmax(s_reg, row_max, row_sum, o_reg, scale * LOG2_E)
             add_weighted_values(o_reg, s_reg, v_shared)
         store_output(out_head, first_row + warp_row, o_reg, row_sum)
 

@@ -13,14 +13,12 @@ from fa_course.hardware import (
     load16,
     load_a,
     load_accumulator,
-    load_b,
-    mma,
     store16,
     store_accumulator,
     unroll,
     view,
 )
-from fa_course.kernels.attention.fragments import ELEMENTS, clear, score_tile
+from fa_course.kernels.attention.fragments import ELEMENTS, WORDS, clear, keep, multiply_values, score_tile
 from fa_course.kernels.attention.grid import over_query_tiles
 from fa_course.kernels.attention.half_tiles import FRAGMENT, PADDING, VECTOR, keys_that_fit, load_tile, tile_width
 from fa_course.kernels.constants import LOG2_E, LOWEST, MINUS_INFINITY, ONE, TINY, ZERO
@@ -81,12 +79,10 @@ def scale_rows(o_reg: Array, s_shared: Array, warp_row: int, row: int, factor: f
 
 
 @cuda.jit(device=True, forceinline=True)
-def add_weighted_values(o_reg: Array, p_shared: Array, v_shared: Array, warp_row: int) -> None:
-    for key in unroll(range(0, v_shared.shape[0], FRAGMENT)):
-        for i in unroll(range(o_reg.shape[0])):
-            weights = load_a(p_shared, (warp_row + i * FRAGMENT, key))
-            for j in unroll(range(o_reg.shape[1])):
-                mma(o_reg[i, j], weights, load_b(v_shared, (key, j * FRAGMENT)))
+def load_weights(p_reg: Array, p_shared: Array, warp_row: int) -> None:
+    for i in unroll(range(p_reg.shape[0])):
+        for j in unroll(range(p_reg.shape[1])):
+            keep(p_reg[i, j], load_a(p_shared, (warp_row + i * FRAGMENT, j * FRAGMENT)))
 
 
 @cuda.jit(device=True, forceinline=True)
@@ -132,6 +128,7 @@ def kernel(head_dim: int = 64, keys_per_tile: int = 64) -> Kernel:
         k_shared = view(shared, q_start + q_shared.size, (keys_per_tile, width))
         v_shared = view(shared, q_start + q_shared.size + k_shared.size, (keys_per_tile, width))
         s_reg = cuda.local.array((down, keys_across, ELEMENTS), float32)
+        p_reg = cuda.local.array((down, keys_across, WORDS), uint32)
         o_reg = cuda.local.array((down, columns_across, ELEMENTS), float32)
         scores = cuda.local.array(keys_per_tile, float32)
 
@@ -143,15 +140,16 @@ def kernel(head_dim: int = 64, keys_per_tile: int = 64) -> Kernel:
             cuda.syncthreads()  # K is complete, and everyone is done with the last V
             load_tile(v_shared, v_head, first_key, THREADS)
             score_tile(s_reg, q_shared, k_shared, warp_row)
-            cuda.syncthreads()  # V is complete, and everyone is done with K
-            if first_key + keys_per_tile < n_keys:
-                load_tile(k_shared, k_head, first_key + keys_per_tile, THREADS)
             store_scores(s_shared, warp_row, s_reg)
             new_max, total = softmax_row(p_shared[row], s_shared[row], scores, n_keys - first_key, row_max, scale_log2)
             correction = exp2((row_max - new_max) * scale_log2)
             row_max, row_sum = new_max, row_sum * correction + total
             scale_rows(o_reg, s_shared, warp_row, row, correction)
-            add_weighted_values(o_reg, p_shared, v_shared, warp_row)
+            cuda.syncthreads()  # V is complete, and everyone is done with K
+            if first_key + keys_per_tile < n_keys:
+                load_tile(k_shared, k_head, first_key + keys_per_tile, THREADS)
+            load_weights(p_reg, p_shared, warp_row)
+            multiply_values(o_reg, p_reg, v_shared)
         scale_rows(o_reg, s_shared, warp_row, row, ONE / max(row_sum, TINY))
         store_output(out_head, first_row, o_reg, s_shared, warp_row, row & 31)
 

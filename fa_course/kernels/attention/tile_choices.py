@@ -1,0 +1,47 @@
+"""The tile sizes of `tuned`: those that a search tries, and those used without one."""
+
+from typing import NamedTuple
+
+from fa_course.hardware import Device
+from fa_course.kernels.attention.half_tiles import keys_that_fit, tile_width
+
+
+class Tiles(NamedTuple):
+    """A block's share of the work."""
+
+    warps: int
+    rows_per_warp: int
+    keys_per_tile: int
+
+    @property
+    def rows_per_block(self) -> int:
+        return self.warps * self.rows_per_warp
+
+    @property
+    def name(self) -> str:
+        """As in "4x32x64": warps, query rows a warp, keys a tile."""
+        return "x".join(map(str, self))
+
+    def shared_bytes(self, head_dim: int) -> int:
+        return 2 * (self.rows_per_block + 2 * self.keys_per_tile) * tile_width(head_dim)
+
+    def fitted(self, head_dim: int, device: Device) -> "Tiles":
+        """The same, with fewer keys a tile if the device's shared memory has no room for them."""
+        keys = keys_that_fit(self.keys_per_tile, head_dim, lambda d, n: Tiles(*self[:2], n).shared_bytes(d), device)
+        return self._replace(keys_per_tile=keys)
+
+
+CANDIDATES = (
+    Tiles(4, 16, 64), Tiles(4, 16, 128), Tiles(8, 16, 64), Tiles(2, 32, 64), Tiles(4, 32, 32), Tiles(4, 32, 64),
+    Tiles(4, 32, 128), Tiles(4, 48, 64),
+)  # fmt: skip
+
+# What the search found on an H100, for d up to 64 and up to 128.
+H100 = {64: Tiles(4, 32, 128), 128: Tiles(4, 32, 64)}
+# For any other GPU: small enough in registers and shared memory for every architecture.
+SAFE = {64: Tiles(4, 32, 64), 128: Tiles(4, 16, 64)}
+
+
+def shipped_tiles(head_dim: int, device: Device) -> Tiles:
+    """The tiles for a GPU that has not been searched."""
+    return (H100 if device.compute_capability == (9, 0) else SAFE)[64 if head_dim <= 64 else 128]

@@ -1,0 +1,131 @@
+"""`masked`, with tiles searched for the GPU, a quicker softmax, long blocks first and whole lines of output."""
+
+from functools import cache
+
+import numpy as np
+from numba import cuda, float32, int32, uint32
+from numba.types import float16
+
+from fa_course.hardware import Array, Device, Kernel, load16, store16, store_pair, unroll, view, wait_copies
+from fa_course.kernels.attention.block_order import heads_per_group, longest_first
+from fa_course.kernels.attention.fragment_softmax import (
+    column_of,
+    divide_by_sums,
+    half_of,
+    hide_scores,
+    row_of,
+    start_softmax,
+    store_output,
+    update_softmax,
+)
+from fa_course.kernels.attention.fragments import ELEMENTS, WORDS, multiply_values, score_tile
+from fa_course.kernels.attention.grid import score_scale
+from fa_course.kernels.attention.half_tiles import FRAGMENT, LANES_PER_ROW, RUN, VECTOR, fetch_tile, tile_width
+from fa_course.kernels.attention.quick_softmax import maxima_are_usable, round_weights, try_old_maxima
+from fa_course.kernels.attention.tile_choices import H100, Tiles, shipped_tiles
+from fa_course.kernels.constants import LOG2_E
+from fa_course.kernels.step import Launch, ceil_div
+from fa_course.kernels.warp import ALL_LANES, WARP
+
+
+@cuda.jit(device=True, forceinline=True)
+def store_through_shared(out: Array, first_row: int, o_reg: Array, row_sum: Array, o_shared: Array) -> None:
+    """`store_output` by way of a tile that only this warp uses, so that each global store fills whole sectors."""
+    divide_by_sums(o_reg, row_sum)
+    cuda.syncwarp()  # every lane is done with what the tile held
+    for i in unroll(range(o_reg.shape[0])):
+        for j in unroll(range(o_reg.shape[1])):
+            for e in unroll(range(0, ELEMENTS, 2)):
+                store_pair(o_shared, (row_of(i, half_of(e)), column_of(j, e)), o_reg[i, j, e], o_reg[i, j, e + 1])
+    cuda.syncwarp()  # the tile is complete
+    row, column = (uint32(cuda.threadIdx.x) & 31) >> 3, (uint32(cuda.threadIdx.x) & 7) * VECTOR
+    rows_left = int32(out.shape[0] - first_row - row)
+    mine = view(out, (first_row + row, column), (o_shared.shape[0], out.shape[1]))
+    for down in unroll(range(0, o_shared.shape[0], WARP // LANES_PER_ROW)):
+        for across in unroll(range(0, out.shape[1], RUN)):
+            if down < rows_left and column + across < out.shape[1]:
+                store16(mine, (down, across), load16(o_shared, (row + down, column + across)))
+
+
+@cache
+def kernel(head_dim: int = 64, tiles: Tiles = H100[64]) -> Kernel:
+    threads, rows_per_block, width = tiles.warps * WARP, tiles.rows_per_block, tile_width(head_dim)
+    _, rows_per_warp, keys_per_tile = tiles
+    down, keys_across, columns_across = (ceil_div(n, FRAGMENT) for n in (rows_per_warp, keys_per_tile, head_dim))
+
+    @cuda.jit(launch_bounds=(threads, 2))
+    def attention(q: Array, k: Array, v: Array, out: Array, scale: float, query_offset: int, group_size: int) -> None:
+        n_queries, n_keys = int32(q.shape[1]), int32(k.shape[1])  # positions within a head take 32 bits
+        head, tile = longest_first(q.shape[0], (n_queries + rows_per_block - 1) // rows_per_block, group_size)
+        kv_head, first_row = head // (uint32(q.shape[0]) // uint32(k.shape[0])), int32(tile * rows_per_block)
+        warp_row = uint32(cuda.threadIdx.x) // uint32(WARP) * rows_per_warp
+        q_head, out_head = view(q, (head, 0, 0), (n_queries, head_dim)), view(out, (head, 0, 0), (n_queries, head_dim))
+        k_head, v_head = view(k, (kv_head, 0, 0), (n_keys, head_dim)), view(v, (kv_head, 0, 0), (n_keys, head_dim))
+        keys_seen = int32(max(min(n_keys, first_row + query_offset + rows_per_block), 1))  # by the block's last row
+        # The last key that the warp's first row sees. The shuffle tells the compiler that all lanes agree.
+        diagonal = int32(min(first_row + query_offset + cuda.shfl_sync(ALL_LANES, int32(warp_row), 0), n_keys - 1))
+
+        shared = cuda.shared.array(0, float16, alignment=32)
+        q_shared = view(shared, 0, (rows_per_block, width))
+        k_shared = view(shared, q_shared.size, (keys_per_tile, width))
+        v_shared = view(shared, q_shared.size + k_shared.size, (keys_per_tile, width))
+        s_reg = cuda.local.array((down, keys_across, ELEMENTS), float32)
+        p_reg = cuda.local.array((down, keys_across, WORDS), uint32)
+        o_reg = cuda.local.array((down, columns_across, ELEMENTS), float32)
+        row_max = cuda.local.array((down, 2), float32)
+        row_sum = cuda.local.array((down, 2), float32)
+
+        fetch_tile(q_shared, q_head, first_row, threads)
+        fetch_tile(k_shared, k_head, 0, threads)
+        start_softmax(row_max, row_sum, o_reg)
+        first_key, settled, scale_log2 = int32(0), False, scale * LOG2_E
+        while first_key < keys_seen:
+            next_key = int32(first_key + keys_per_tile)
+            crossed = next_key > diagonal + 1  # by the edge or by the diagonal
+            wait_copies(0)
+            cuda.syncthreads()  # K is complete, and everyone is done with the last V
+            fetch_tile(v_shared, v_head, first_key, threads)
+            done = False
+            if settled and not crossed:
+                score_tile(s_reg, q_shared, k_shared, warp_row)
+                done = try_old_maxima(p_reg, s_reg, row_max, row_sum, scale_log2)
+            if not done:
+                score_tile(s_reg, q_shared, k_shared, warp_row)
+                if crossed:
+                    hide_scores(s_reg, int32(n_keys - first_key), int32(diagonal - first_key))
+                update_softmax(s_reg, row_max, row_sum, o_reg, scale_log2)
+                round_weights(p_reg, s_reg)
+                settled = maxima_are_usable(row_max, scale_log2)
+            wait_copies(0)
+            cuda.syncthreads()  # V is complete, and everyone is done with K
+            if next_key < keys_seen:
+                fetch_tile(k_shared, k_head, next_key, threads)
+            multiply_values(o_reg, p_reg, v_shared)
+            first_key = next_key
+
+        if head_dim % VECTOR == 0:
+            o_shared = view(q_shared, (warp_row, 0), (rows_per_warp, width))  # the warp is done with its queries
+            store_through_shared(out_head, first_row + warp_row, o_reg, row_sum, o_shared)
+        else:
+            store_output(out_head, first_row + warp_row, o_reg, row_sum)
+
+    return attention
+
+
+def plan(
+    q: Array,
+    k: Array,
+    v: Array,
+    out: Array,
+    device: Device,
+    scale: float | None = None,
+    causal: bool = False,
+    query_offset: int = 0,
+    tiles: Tiles | None = None,
+) -> list[Launch]:
+    n_heads, n_queries, head_dim = q.shape
+    tiles = (tiles or shipped_tiles(head_dim, device)).fitted(head_dim, device)
+    offset = np.int32(query_offset if causal else k.shape[1])  # no mask is a diagonal beyond the last key
+    args = (q, k, v, out, score_scale(scale, head_dim), offset, np.int32(heads_per_group(q, k, causal, device)))
+    blocks = n_heads * ceil_div(n_queries, tiles.rows_per_block)
+    return [Launch(kernel(head_dim, tiles), blocks, tiles.warps * WARP, tiles.shared_bytes(head_dim), args)]
