@@ -13,7 +13,7 @@ from fa_course.kernels.rope.table import angles, cos_twice, sin_twice
 
 from . import arguments, dispatch
 from .accuracy import Tolerance
-from .base import Benchmark, Case, Operation, Peer, Shape, SpotCheck
+from .base import Benchmark, Case, Index, Operation, Peer, Shape, SpotCheck
 
 MAX_POSITION = 2**31  # beyond it, even a float64 angle is coarser than a float32 result
 SHAPES = [(32, 32, n, d) for n in (1024, 2048) for d in (128, 256)]
@@ -126,7 +126,7 @@ class Rope(Operation):
         *leading, n, _ = case.shape
         for part in (0, 0.5, 1):
             first = int(part * max(n - 32, 0))
-            rows = (*(int(part * (size - 1)) for size in leading), slice(first, first + 32))
+            rows: Index = (*(int(part * (size - 1)) for size in leading), slice(first, first + 32))
             yield SpotCheck((rows,), rows, {**case.options, "offset": case.options.get("offset", 0) + first})
 
 

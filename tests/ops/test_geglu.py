@@ -25,6 +25,13 @@ def test_negative_gates_keep_their_relative_accuracy(step, approximate, any_back
     np.testing.assert_allclose(fa.geglu(x, approximate=approximate, step=step), expected, rtol=3e-5)
 
 
+def test_every_float16_gate_is_right_to_its_rounding(any_backend):
+    gates = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    gates = np.nan_to_num(gates)
+    x = np.concatenate([np.where(gates < 0, 1000, 1).astype(np.float16), gates])
+    np.testing.assert_allclose(fa.geglu(x), fa.reference("geglu", x), rtol=2**-11 + 3e-5, atol=2**-25)
+
+
 @each_step
 @each_form
 @pytest.mark.parametrize(("dtype", "huge"), [(np.float32, 1e30), (np.float16, 60_000)])

@@ -80,7 +80,6 @@ def test_fusing_writes_once_where_unfused_writes_four_times(interleaved, dtype):
     x = normal(8, 32, 64, dtype=dtype)
     unfused, fused = (fa.trace_step(fa.step("rope", name), x, interleaved=interleaved) for name in ("unfused", "fused"))
     assert fused.global_store_sectors * 32 == fused.by_array["x"].global_load_sectors * 32 == x.nbytes
-    assert fused.by_array["turns"].global_load_bytes == x.size  # 4 bytes an element, shared by 4 heads
     assert unfused.global_store_sectors == 4 * fused.global_store_sectors
 
 

@@ -26,6 +26,12 @@ def gather_warps(slots_shared: Array, warp_value: float, neutral: float) -> floa
     return slots_shared[lane] if lane < len(slots_shared) else neutral
 
 
+@cuda.jit(device=True, forceinline=True)
+def share_of(count: int, threads: int) -> int:
+    """How many of `count` keys fall to this thread, if the block's threads take them in turn."""
+    return (count - cuda.threadIdx.x + threads - 1) // threads
+
+
 @cache
 def kernel(threads: int = 256) -> Kernel:
     warps = threads // WARP
@@ -41,20 +47,20 @@ def kernel(threads: int = 256) -> Kernel:
         max_shared, sum_shared = cuda.shared.array(warps, float32), cuda.shared.array(warps, float32)
 
         row_max = LOWEST
-        for key in range(thread, n_visible, threads):
-            row_max = max(row_max, s_row[uint64(key)])
+        for i in range(share_of(n_visible, threads)):
+            row_max = max(row_max, s_row[uint64(i * threads + thread)])
         row_max = warp_max(gather_warps(max_shared, warp_max(row_max), LOWEST))
 
         row_sum = ZERO  # from here on, the row comes from the cache
-        for key in range(thread, n_visible, threads):
-            row_sum += exp2((s_row[uint64(key)] - row_max) * (scale * LOG2_E))
+        for i in range(share_of(n_visible, threads)):
+            row_sum += exp2((s_row[uint64(i * threads + thread)] - row_max) * (scale * LOG2_E))
         row_sum = warp_sum(gather_warps(sum_shared, warp_sum(row_sum), ZERO))
 
-        share = gain / max(row_sum, TINY)
-        for key in range(thread, n_keys, threads):
-            p_row[uint64(key)] = (
-                exp2((s_row[uint64(key)] - row_max) * (scale * LOG2_E)) * share if key < n_visible else ZERO
-            )
+        normaliser = gain / max(row_sum, TINY)
+        for i in range(share_of(n_keys, threads)):
+            key = i * threads + thread
+            weight = exp2((s_row[uint64(key)] - row_max) * (scale * LOG2_E)) * normaliser
+            p_row[uint64(key)] = weight if key < n_visible else ZERO
 
     return softmax
 

@@ -36,9 +36,10 @@ def kernel() -> Kernel:
         for key in range(n_visible):
             row_sum += math.exp((scores[row, key] - row_max) * scale)
 
-        share = gain / max(row_sum, TINY)
+        normaliser = gain / max(row_sum, TINY)
         for key in range(n_keys):
-            weights[row, key] = math.exp((scores[row, key] - row_max) * scale) * share if key < n_visible else ZERO
+            weight = math.exp((scores[row, key] - row_max) * scale) * normaliser
+            weights[row, key] = weight if key < n_visible else ZERO
 
     return softmax
 

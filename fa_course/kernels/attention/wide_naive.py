@@ -33,9 +33,10 @@ def kernel(head_dim: int = 1024) -> Kernel:
         row_max, row_sum, o_reg = LOWEST, ZERO, ZERO
         for key in range(visible_keys(row, n_keys, query_offset)):
             k_row = view(k, (kv_head, key, 0), head_dim)
-            score = ZERO
-            for i in range(head_dim):
+            score, i = ZERO, 0
+            while i < head_dim:  # with `for`, Numba would spend 20 instructions a product on counting
                 score += q_row[i] * k_row[i]
+                i += 1
 
             new_max = max(row_max, score)
             rescale, weight = math.exp((row_max - new_max) * scale), math.exp((score - new_max) * scale)

@@ -1,8 +1,8 @@
 """Wide heads on tensor cores, in fp16.
 
 Tensor cores read from shared memory, and a tile of whole keys does not fit there. So each tile of keys arrives as
-square pieces, first those of K and then those of V, through a ring of buffers that is always being refilled. Warp `w`
-makes the scores of the tile's `w`-th 16 keys, and owns the `w`-th 16 columns of each piece of the output.
+square pieces, first those of K and then those of V, through a ring of two: one is filled while the other is used. Warp
+`w` makes the scores of the tile's `w`-th 16 keys, and owns the `w`-th 16 columns of each piece of the output.
 """
 
 from functools import cache
@@ -36,7 +36,8 @@ FRAGMENT = 16
 ROWS_PER_BLOCK = FRAGMENT
 VECTOR = 8  # float16 values in 16 bytes
 PADDING = 8  # float16 values at the end of each shared row, so that rows start in different banks
-LAYOUTS = ((128, 4), (128, 2), (64, 2))  # (a piece's side, buffers in the ring): the first that fits is used
+SIDES = (128, 64)  # of a piece: the first that fits in shared memory is used
+BUFFERS = 2
 
 
 @cuda.jit(device=True, forceinline=True)
@@ -59,10 +60,10 @@ def fetch(tile: Array, source: Array, first_row: int, first_column: int, threads
 
 
 @cache
-def kernel(head_dim: int = 1024, side: int = 128, buffers: int = 4) -> Kernel:
+def kernel(head_dim: int = 1024, side: int = 128) -> Kernel:
     warps, pieces = side // FRAGMENT, ceil_div(head_dim, side)
     threads = warps * WARP
-    q_shape, ring_shape = (pieces, ROWS_PER_BLOCK, side + PADDING), (buffers, side, side + PADDING)
+    q_shape, ring_shape = (pieces, ROWS_PER_BLOCK, side + PADDING), (BUFFERS, side, side + PADDING)
     scores_shape = (ROWS_PER_BLOCK, side + PADDING)
 
     @cuda.jit(device=True, forceinline=True)
@@ -70,16 +71,16 @@ def kernel(head_dim: int = 1024, side: int = 128, buffers: int = 4) -> Kernel:
         """Start to fetch the piece that is used at this turn."""
         if turn < n_turns:
             first_key, first_column = turn // (2 * pieces) * side, turn % pieces * side
-            fetch(ring[turn % buffers], v if turn // pieces % 2 else k, first_key, first_column, threads)
+            fetch(ring[turn % BUFFERS], v if turn // pieces % 2 else k, first_key, first_column, threads)
         commit_copies()
 
     @cuda.jit(device=True, forceinline=True)
     def next_piece(ring: Array, k: Array, v: Array, turn: int, n_turns: int) -> int:
         """Wait for this turn's piece, start to refill the buffer that is free, and return the piece's buffer."""
-        wait_copies(buffers - 2)
+        wait_copies(0)
         cuda.syncthreads()  # this turn's piece is complete, and everyone is done with the last turn's
-        fetch_piece(ring, k, v, turn + buffers - 1, n_turns)
-        return turn % buffers
+        fetch_piece(ring, k, v, turn + 1, n_turns)
+        return turn % BUFFERS
 
     @cuda.jit(launch_bounds=threads)
     def attention(q: Array, k: Array, v: Array, out: Array, scale: float, query_offset: int) -> None:
@@ -104,8 +105,7 @@ def kernel(head_dim: int = 1024, side: int = 128, buffers: int = 4) -> Kernel:
         start_softmax(stats_shared)
         for piece in range(pieces):
             fetch(q_shared[piece], view(q, (head, 0, 0), (n_queries, head_dim)), first_row, piece * side, threads)
-        for turn in range(buffers - 1):
-            fetch_piece(ring, k_head, v_head, turn, n_turns)
+        fetch_piece(ring, k_head, v_head, 0, n_turns)
 
         for tile in range(n_tiles):
             for e in unroll(range(8)):
@@ -149,10 +149,10 @@ def plan(
     query_offset: int = 0,
 ) -> list[Launch]:
     head_dim = q.shape[2]
-    for side, buffers in LAYOUTS:
-        dynamic_bytes = 2 * (ceil_div(head_dim, side) * ROWS_PER_BLOCK + buffers * side) * (side + PADDING)
+    for side in SIDES:
+        dynamic_bytes = 2 * (ceil_div(head_dim, side) * ROWS_PER_BLOCK + BUFFERS * side) * (side + PADDING)
         static_bytes = ROWS_PER_BLOCK * ((4 + 2) * (side + PADDING) + 3 * 4)
         if dynamic_bytes + static_bytes <= device.shared_bytes_per_block:
             break
-    chosen, threads = kernel(head_dim, side, buffers), side // FRAGMENT * WARP
+    chosen, threads = kernel(head_dim, side), side // FRAGMENT * WARP
     return over_wide_tiles(chosen, (q, k, v, out), scale, causal, query_offset, ROWS_PER_BLOCK, threads, dynamic_bytes)

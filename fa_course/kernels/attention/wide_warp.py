@@ -3,7 +3,7 @@
 import math
 from functools import cache
 
-from numba import cuda, float32
+from numba import cuda, float32, uint32
 
 from fa_course.hardware import Array, Device, Kernel, unroll, view
 from fa_course.kernels.attention.wide_grid import locate_block, over_wide_tiles, visible_keys
@@ -23,12 +23,12 @@ def kernel(head_dim: int = 1024) -> Kernel:
     def load_row(row_reg: Array, source: Array, head: int, row: int, lane: int) -> None:
         source_row = view(source, (head, row, 0), head_dim)
         for i in unroll(range(columns_per_lane)):
-            row_reg[i] = source_row[i * WARP + lane] if i * WARP + lane < head_dim else ZERO
+            row_reg[i] = source_row[uint32(i * WARP + lane)] if i * WARP + lane < head_dim else ZERO
 
     @cuda.jit
     def attention(q: Array, k: Array, v: Array, out: Array, scale: float, query_offset: int) -> None:
         head, kv_head, first_row = locate_block(q, k, ROWS_PER_BLOCK)
-        row, lane = first_row + cuda.threadIdx.x // WARP, cuda.threadIdx.x % WARP
+        row, lane = first_row + cuda.threadIdx.x // WARP, uint32(cuda.threadIdx.x) % WARP
         n_queries, n_keys = q.shape[1], k.shape[1]
         if row >= n_queries:
             return

@@ -6,12 +6,12 @@ from numba import cuda, float32
 
 from fa_course.hardware import Array, Device, Kernel, unroll
 from fa_course.kernels.elementwise import load_vector, over_vectors, store_vector, thread_number, vector_width
-from fa_course.kernels.geglu.gelu import gelu
+from fa_course.kernels.geglu.gelu import choose_gelu, gelu_exact
 from fa_course.kernels.step import Launch
 
 
 @cache
-def kernel(hidden: int = 1280, width: int = 4, tanh_form: bool = False) -> Kernel:
+def kernel(hidden: int = 1280, width: int = 4, gelu: Kernel = gelu_exact) -> Kernel:
     @cuda.jit
     def geglu(x: Array, out: Array) -> None:
         first = thread_number() * width
@@ -21,7 +21,7 @@ def kernel(hidden: int = 1280, width: int = 4, tanh_form: bool = False) -> Kerne
             load_vector(value_reg, x, first_value)
             load_vector(gate_reg, x, first_value + hidden)
             for i in unroll(range(width)):
-                value_reg[i] *= gelu(gate_reg[i], tanh_form)
+                value_reg[i] *= gelu(gate_reg[i])
             store_vector(out, first, value_reg)
 
     return geglu
@@ -31,4 +31,4 @@ def plan(x: Array, out: Array, device: Device, approximate: str = "none") -> lis
     hidden = out.shape[1]
     width = vector_width(x, hidden)
     x, out = x.reshape(-1), out.reshape(-1)
-    return [over_vectors(kernel(hidden, width, approximate == "tanh"), out.size // width, x, out)]
+    return [over_vectors(kernel(hidden, width, choose_gelu(approximate, x.dtype)), out.size // width, x, out)]

@@ -6,12 +6,12 @@ from numba import cuda, float32
 
 from fa_course.hardware import Array, Device, Kernel, unroll
 from fa_course.kernels.elementwise import load_vector, over_vectors, store_vector, thread_number, vector_width
-from fa_course.kernels.geglu.gelu import gelu
+from fa_course.kernels.geglu.gelu import choose_gelu, gelu_exact
 from fa_course.kernels.step import Launch, scratch
 
 
 @cache
-def kernel(hidden: int = 1280, width: int = 4, tanh_form: bool = False) -> Kernel:
+def kernel(hidden: int = 1280, width: int = 4, gelu: Kernel = gelu_exact) -> Kernel:
     @cuda.jit
     def activate(x: Array, activation: Array) -> None:
         first = thread_number() * width
@@ -20,7 +20,7 @@ def kernel(hidden: int = 1280, width: int = 4, tanh_form: bool = False) -> Kerne
             first_value = first + first // hidden * hidden  # the rows of x are twice as long as those of out
             load_vector(gate_reg, x, first_value + hidden)
             for i in unroll(range(width)):
-                gate_reg[i] = gelu(gate_reg[i], tanh_form)
+                gate_reg[i] = gelu(gate_reg[i])
             store_vector(activation, first, gate_reg)
 
     return activate
@@ -48,6 +48,6 @@ def plan(x: Array, out: Array, device: Device, approximate: str = "none") -> lis
     x, out = x.reshape(-1), out.reshape(-1)
     activation = scratch(out, out.shape)
     return [
-        over_vectors(kernel(hidden, width, approximate == "tanh"), out.size // width, x, activation),
+        over_vectors(kernel(hidden, width, choose_gelu(approximate, x.dtype)), out.size // width, x, activation),
         over_vectors(multiply_kernel(hidden, width), out.size // width, x, activation, out),
     ]
