@@ -21,6 +21,7 @@ _ON_FIRST_USE = {
     "geglu": "ops.geglu",
     "backend": "hardware",
     "error": "ops",
+    "exercise": "exercises",
     "launch": "runtime",
     "reference": "ops",
     "step": "ops",

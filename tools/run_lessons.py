@@ -4,7 +4,8 @@
     python tools/run_lessons.py 03 coalesced       those whose file name has one of these; a path works too
     python tools/run_lessons.py 03 --png DIR       then render it to DIR as HTML and page-sized pictures
 
-A lesson is formatted first, because traces quote its source. It fails if a cell raises, if ruff objects, if anything is
+A cell `task = fa.exercise("name")` first gets that task's skeleton, hints and solution after it. Then the lesson is
+formatted, because traces quote its source. It fails if a cell raises, if ruff objects, if anything is
 written to stderr, if it mentions a folder of this machine, or if it outgrows 500 KB.
 """
 
@@ -24,6 +25,7 @@ from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError, CellTimeoutError, DeadKernelError
 from nbformat import NotebookNode
 
+from fa_course.exercises import cells
 from fa_course.paths import notebooks_dir, write_atomically
 
 MAX_BYTES = 500_000
@@ -101,10 +103,21 @@ def ruff(*arguments: str | Path) -> list[str]:
     return (done.stdout + done.stderr).splitlines() if done.returncode else []
 
 
+def add_exercise_cells(path: Path) -> None:
+    """Bring the skeletons, hints and solutions up to date with their tasks."""
+    notebook = nbformat.read(path, as_version=4)
+    if cells.faults(notebook):
+        notebook.cells = cells.refreshed(notebook)
+        tidy(notebook)
+        write_atomically(path, nbformat.writes(notebook) + "\n")
+
+
 def run_lesson(path: Path) -> list[str]:
     """Run one lesson in place and return its faults. If a cell raises, the old outputs stay."""
+    add_exercise_cells(path)
     faults = ruff("format", path) + ruff("check", "--output-format=concise", path)
     notebook = nbformat.read(path, as_version=4)
+    faults += cells.faults(notebook)
     try:
         execute(notebook)
     except (CellExecutionError, CellTimeoutError, DeadKernelError) as error:

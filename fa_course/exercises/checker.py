@@ -1,0 +1,168 @@
+"""Judging a kernel on the emulator: its safety and its values in every case, then its precision, then its cost."""
+
+import ast
+import inspect
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from types import FunctionType
+
+from fa_course import emulator
+from fa_course.emulator import KernelError, Trace
+from fa_course.emulator.translate.source import find_source
+from fa_course.hardware import Kernel
+
+from .task import Budget, Run, Task, describe
+from .trial import LaunchRule, Trial
+from .verdict import Line, Reading, Verdict
+
+COURSE = Path(__file__).parent.parent
+SHAPE_FAULTS = ("unwritten", "nan", "wrong", "out_of_bounds", "uninitialized")
+MOST_PRINTED_LINES = 10
+
+
+def judge(task: Task, kernel: Kernel, launch: LaunchRule | None = None) -> Verdict:
+    """The verdict on a kernel, however wrong it is."""
+    verdict = _uncallable(task, kernel)
+    if verdict is None:
+        verdict = _judge(task, kernel, task.launch if launch is None else launch)
+        if verdict.cause not in ("passed", "budget", "float64") and (gap := _gap(kernel, verdict)):
+            advice = "Replace each `...` with your code and run the cell again. There are hints below."
+            verdict = Verdict("unsolved", "The kernel still has a gap to fill.", advice, gap, trace=verdict.trace)
+    verdict.exercise = task.name
+    verdict.notes += _notes(verdict.trace) if verdict.trace else []
+    return verdict
+
+
+def parameters_of(task: Task, kernel: Kernel) -> list[str]:
+    """The learner's names for the arguments."""
+    return list(inspect.signature(kernel.py_func).parameters)[: len(task.parameters)]
+
+
+def _uncallable(task: Task, kernel: Kernel) -> Verdict | None:
+    if isinstance(kernel, FunctionType):
+        return Verdict("signature", f"`{kernel.__name__}` is a plain function.", "Put `@cuda.jit` above its `def`.")
+    if not isinstance(getattr(kernel, "py_func", None), FunctionType):
+        advice = f"Pass the kernel itself, with no brackets after its name: `check({task.name})`."
+        return Verdict("signature", f"`check` was given a {type(kernel).__name__}, not a kernel.", advice)
+    signature = inspect.signature(kernel.py_func)
+    if len(signature.parameters) != len(task.parameters):
+        message = (
+            f"The kernel takes `({', '.join(signature.parameters)})`, and is given `({', '.join(task.parameters)})`."
+        )
+        return Verdict("signature", message, "The names are up to you, but their number and order are not.")
+    return None
+
+
+def _judge(task: Task, kernel: Kernel, launch: LaunchRule) -> Verdict:
+    names = parameters_of(task, kernel)
+    trials = [Trial(task, sizes, seed) for seed, sizes in enumerate(task.cases)]
+    runs = []
+    for trial in trials:
+        outcome = _attempt(trial, kernel, launch, names)
+        if isinstance(outcome, Verdict):
+            return _in_context(outcome, trial, trials[0])
+        runs.append(Run(outcome, trial.sizes, dict(zip(task.parameters, names, strict=True))))
+    for run in runs:
+        for warning in run.trace.warnings:
+            if warning.kind == "float64":
+                line = _line_of(run.trace, warning.file, warning.line)
+                return Verdict("float64", _sentence(warning.message), warning.fix, line, trace=run.trace)
+    return _costs(task.budgets, runs)
+
+
+def _attempt(trial: Trial, kernel: Kernel, launch: LaunchRule, names: list[str]) -> Trace | Verdict:
+    try:
+        configuration = trial.configuration(launch)
+    except Exception as error:  # the learner's own function may raise anything
+        advice = f"Write it as `launch=lambda {', '.join(trial.sizes)}: (grid, block)`."
+        return Verdict("launch", f"`launch` did not work: {error}.", advice)
+    try:
+        trace = emulator.trace(kernel)[configuration](*trial.args)
+    except KernelError as error:
+        line = _line(error.file, error.line, error.source) if error.kind != "launch" else None
+        return Verdict(error.kind, _sentence(error.message), error.fix, line)
+    except Exception as error:  # Run All must go on, even past a kernel that the emulator cannot explain
+        message = f"The emulator stopped with {type(error).__name__}: {error}."
+        return Verdict("unsupported", message, "docs/emulator.md lists what a kernel may use.")
+    fault = trial.fault(names, trace)
+    return trace if fault is None else replace(fault, trace=trace, line=_store(trace, fault, trial, names))
+
+
+def _in_context(fault: Verdict, trial: Trial, example: Trial) -> Verdict:
+    """Say which case failed."""
+    if trial is example:
+        return replace(fault, notes=[f"This was the example: {describe(trial.sizes)}."])
+    message = f"It is right for {describe(example.sizes)}, but not for {describe(trial.sizes)}.\n{fault.message}"
+    if fault.kind not in SHAPE_FAULTS or trial.shapes == example.shapes:
+        return replace(fault, message=message)
+    note = "Take sizes from the arrays' `shape`, and remember that they need not be multiples of a warp or a block."
+    return replace(fault, kind="shape", message=message, notes=[note])
+
+
+def _costs(budgets: Sequence[Budget], runs: list[Run]) -> Verdict:
+    readings = [Reading(budget, budget.value(runs[budget.on])) for budget in budgets]
+    message = f"The kernel matches NumPy in all {len(runs)} cases, with no race and no access out of bounds."
+    for budget in (reading.budget for reading in readings if not reading.met):
+        trace = runs[budget.on].trace
+        line = _costliest_line(trace, budget)
+        message += " This line costs the most:" if line else ""
+        note = "`check(...).trace` has the counters of every line, and `fa.show` draws pictures from it."
+        return Verdict("budget", message, budget.advice, line, trace=trace, readings=readings, notes=[note])
+    return Verdict("passed", message, trace=runs[0].trace, readings=readings)
+
+
+def _costliest_line(trace: Trace, budget: Budget) -> Line | None:
+    counter = budget.blame or (budget.measure if isinstance(budget.measure, str) and budget.at_least is None else "")
+    costs = {location: getattr(counters, counter, 0) for location, counters in trace.by_line.items()}
+    return _line_of(trace, *max(costs, key=costs.__getitem__)) if any(costs.values()) else None
+
+
+def _store(trace: Trace, fault: Verdict, trial: Trial, names: list[str]) -> Line | None:
+    """The line that wrote to an input, or to part of an output."""
+    suspects = {"changed_input": names[: len(trial.inputs)], "unwritten": names[len(trial.inputs) :]}
+    for sample in trace.samples:
+        if sample.kind == "store" and sample.array in suspects.get(fault.kind, ()):
+            if f"`{sample.array}[" in fault.message:
+                return _line_of(trace, *sample.location)
+    return None
+
+
+def _gap(kernel: Kernel, verdict: Verdict) -> Line | None:
+    """A `...` of the skeleton that the learner has yet to replace, in the kernel or in a function that it calls."""
+    if verdict.line and re.search(r"(=|return|if|in|\(|,) ?\.\.\.", verdict.line.text.partition("#")[0]):
+        return verdict.line
+    function = kernel.py_func
+    called = [getattr(function.__globals__.get(name), "py_func", None) for name in function.__code__.co_names]
+    for one in [function, *(one for one in called if isinstance(one, FunctionType))]:
+        try:
+            tree, source = find_source(one)
+        except KernelError:
+            continue
+        gaps = [node.lineno for node in ast.walk(tree) if isinstance(node, ast.Constant) and node.value is ...]
+        if gaps:
+            return _line(source.file, min(gaps), source.lines[min(gaps) - source.first_line])
+    return None
+
+
+def _notes(trace: Trace) -> list[str]:
+    """Warnings that do not fail a kernel, and what it printed."""
+    notes = [f"Line {w.line}: {w.message} {w.fix}" for w in trace.warnings if w.kind != "float64"]
+    if printed := trace.output.splitlines():
+        more = [f"and {len(printed) - MOST_PRINTED_LINES:,} more lines"] * (len(printed) > MOST_PRINTED_LINES)
+        notes.append("\n".join(["The kernel printed:", *printed[:MOST_PRINTED_LINES], *more]))
+    return notes
+
+
+def _line_of(trace: Trace, file: str, line: int) -> Line | None:
+    return _line(file, line, trace.source_line((file, line)))
+
+
+def _line(file: str, line: int, text: str) -> Line | None:
+    """A cell's file has another name on every run, so only the course's own files are named."""
+    return Line(line, text.strip(), Path(file).name if Path(file).is_relative_to(COURSE) else "") if text else None
+
+
+def _sentence(text: str) -> str:
+    return text[:1].upper() + text[1:] if re.match(r"[a-z]+ ", text) else text
