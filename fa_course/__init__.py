@@ -24,6 +24,7 @@ _ON_FIRST_USE = {
     "exercise": "exercises",
     "launch": "runtime",
     "reference": "ops",
+    "register_attention": "huggingface",
     "step": "ops",
     "steps": "ops",
     "trace_step": "ops",

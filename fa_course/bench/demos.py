@@ -14,7 +14,7 @@ from fa_course.hardware.detect import gpu_device
 from fa_course.kernels.step import Launch, ceil_div
 from fa_course.runtime import GpuArray, driver
 
-from . import peaks, probes, recorded, stopwatch, timing
+from . import gpt2, peaks, probes, recorded, stopwatch, timing
 from .kernel_timer import numba_queue
 from .results import Measurement, Results
 from .timing import Rounds
@@ -27,7 +27,7 @@ READINGS = 9
 
 
 def timing_demo(name: str, *, fresh: bool = False) -> Results:
-    """A demonstration, measured on this GPU or else recorded. All but the last time a kernel that copies float32.
+    """A demonstration, measured on this GPU or else recorded. The first five time a kernel that copies float32.
 
     - "no_sync": rows "host_clock", "host_clock_synchronised" and "events".
     - "first_call": "first_call", which compiles, and "second_call".
@@ -35,12 +35,15 @@ def timing_demo(name: str, *, fresh: bool = False) -> Results:
     - "l2": "same_arrays", which stay in the cache, and "rotated".
     - "copy_size": a row "copy" for each size.
     - "float64": one arithmetic kernel in "float32", and in "float64" by accident.
+    - "gpt2": a random model of distilgpt2's size on "eager", "sdpa", "fa_course" and "no_attention".
     """
     if not isinstance(name, str) or name not in DEMOS:
         raise ValueError(f"name is {name!r}: use one of {', '.join(DEMOS)}")
     if backend() != "gpu":
         found = recorded.read(recorded.DEMOS).filter(ladder=name)
         return found or Results(notes=(f"The demonstration {name!r} is {recorded.NOT_RECORDED}.",))
+    if name == recorded.GPT2 and (problem := gpt2.problem()):
+        return recorded.read(recorded.DEMOS).filter(ladder=name) + Results(notes=(f"Not measured, as {problem}",))
     if fresh:
         _measured.cache_clear()
     return _measured(name)
@@ -170,4 +173,5 @@ DEMOS = {
     "l2": _l2,
     "copy_size": _copy_size,
     "float64": _float64,
+    recorded.GPT2: gpt2.measure,
 }

@@ -63,7 +63,7 @@ def record(heats: Sequence[Heat], folder: Path | None = None, with_demos: bool =
         measure.compile_ahead(heats)
         if with_demos:  # their file also holds the ceilings
             bar.describe("demonstrations")
-            rows += [row for name in demos.DEMOS for row in demos.timing_demo(name)]
+            rows += [row for found in map(demos.timing_demo, demos.DEMOS) for row in (*found, *found.missing)]
             Results.of(rows).save(recorded.path_of(recorded.DEMOS, folder))
         for position, heat in enumerate(heats, 1):
             bar.describe(f"{heat.ladder} {heat.case.shape}")

@@ -1,0 +1,296 @@
+"""Hugging Face models on the course's attention, against the same models on stock attention."""
+
+import copy
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import fa_course as fa
+from fa_course import huggingface
+from fa_course.bench import Environment, contenders, gpt2, peaks, recorded, stopwatch
+
+MODEL = "distilbert/distilgpt2"
+PROMPT = "The baker opens her shop before"
+NEEDS = 'needs the torch extra: pip install ".[torch]"'
+
+
+@pytest.fixture(scope="module")
+def torch():
+    return pytest.importorskip("torch", reason=NEEDS)
+
+
+@pytest.fixture(scope="module")
+def transformers(torch):
+    return pytest.importorskip("transformers", reason=NEEDS)
+
+
+@pytest.fixture(scope="module")
+def real(transformers, torch):
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import LocalEntryNotFoundError
+
+    try:
+        for file in ("config.json", "model.safetensors"):
+            hf_hub_download(MODEL, file)
+    except LocalEntryNotFoundError:
+        pytest.skip(f"needs a network, to download {MODEL} once")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
+    tokenizer.pad_token = tokenizer.eos_token
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        MODEL, dtype=torch.float32, attn_implementation=fa.register_attention()
+    )
+    return model, tokenizer
+
+
+@pytest.fixture
+def tiny(transformers, torch):
+    """Makes a small model. Its weights are large enough for a wrong mask or scale to change its logits."""
+
+    def make(kind="gpt2", head="AutoModelForCausalLM", **settings):
+        sizes = {"vocab_size": 50, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
+        sizes |= {} if kind == "gpt2" else {"intermediate_size": 32}
+        config = transformers.AutoConfig.for_model(
+            kind, initializer_range=0.3, bos_token_id=0, eos_token_id=0, pad_token_id=0, **sizes, **settings
+        )
+        torch.manual_seed(0)
+        return getattr(transformers, head).from_config(config, attn_implementation=fa.register_attention()).eval()
+
+    return make
+
+
+@pytest.fixture
+def tokens(torch):
+    return torch.randint(1, 50, (2, 7), generator=torch.Generator().manual_seed(0))
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """The (heads, kv_heads, nq, nk) of each call that reaches `fa.attention`."""
+    seen = []
+
+    def spy(q, k, v, **options):
+        seen.append((q.shape[1], k.shape[1], q.shape[2], k.shape[2]))
+        return fa.attention(q, k, v, **options)
+
+    monkeypatch.setattr(huggingface, "attention", spy)
+    return seen
+
+
+def both(model, run, stock="eager"):
+    """What `run` gives on the course's attention, and on stock attention."""
+    import torch
+
+    results = []
+    for name in (stock, fa.register_attention()):
+        model.set_attn_implementation(name)
+        with torch.no_grad():
+            results.append(run(model))
+    return results[1], results[0]
+
+
+def assert_close(ours, stock, tolerance=1e-5):
+    assert fa.error(ours.double().cpu(), stock.double().cpu()).relative < tolerance
+
+
+def assert_same_generation(model, inputs, new_tokens=3, **settings):
+    settings |= {"max_new_tokens": new_tokens, "min_new_tokens": new_tokens, "do_sample": False, "pad_token_id": 0}
+    settings |= {"output_logits": True, "return_dict_in_generate": True, "disable_compile": True}
+    ours, stock = both(model, lambda m: m.generate(**inputs, **settings))
+    assert ours.sequences.tolist() == stock.sequences.tolist()
+    for pair in zip(ours.logits, stock.logits, strict=True):
+        assert_close(*pair)
+
+
+def test_without_torch_it_imports_and_says_what_to_install():
+    code = "import sys; sys.modules['torch'] = None; import fa_course.huggingface as h; h.register_attention()"
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, encoding="utf-8", check=False)
+    assert result.stderr.splitlines()[-1].startswith("ImportError: This needs PyTorch")
+    assert ".[torch]" in result.stderr.splitlines()[-1]
+
+
+def test_real_logits_match(real, calls):
+    model, tokenizer = real
+    ids = tokenizer(PROMPT, return_tensors="pt").input_ids
+    assert_close(*both(model, lambda m: m(ids).logits))
+    assert calls == [(12, 12, ids.shape[1], ids.shape[1])] * 6
+
+
+@pytest.mark.parametrize("cache", ["dynamic", "static"])
+def test_real_greedy_text_matches_with_a_cache(real, calls, cache):
+    model, tokenizer = real
+    inputs = tokenizer(PROMPT, return_tensors="pt")
+    assert_same_generation(model, inputs, cache_implementation=cache)
+    n = inputs.input_ids.shape[1]
+    assert calls[::6] == [(12, 12, n, n), (12, 12, 1, n + 1), (12, 12, 1, n + 2)]
+
+
+def test_real_padded_batch_is_honoured_or_refused(real):
+    model, tokenizer = real
+    left, right = (
+        tokenizer([PROMPT, "Flour is"], return_tensors="pt", padding=True, padding_side=side)
+        for side in ("left", "right")
+    )
+    assert_same_generation(model, left, new_tokens=2)
+    with pytest.raises(ValueError, match=r"sequence 1 .* pad on the left"):  # new tokens would follow the padding
+        model.generate(**right, max_new_tokens=2, do_sample=False, pad_token_id=0)
+
+
+@pytest.mark.parametrize("kept", [[0, 0, 0, 1, 1, 1, 1], [1, 1, 1, 1, 0, 0, 0], [0, 1, 1, 1, 1, 0, 0], [0] * 7])
+@pytest.mark.parametrize(("kind", "head"), [("gpt2", "AutoModelForCausalLM"), ("bert", "AutoModel")])
+def test_padding_at_the_ends(tiny, tokens, torch, kind, head, kept):
+    mask = torch.tensor([[1] * 7, kept])
+    ours, stock = both(tiny(kind, head), lambda m: m(tokens, attention_mask=mask)[0])
+    assert_close(ours[mask.bool()], stock[mask.bool()])
+    assert ours.isfinite().all()
+
+
+def test_an_encoder_sees_every_key(tiny, tokens):
+    assert_close(*both(tiny("bert", "AutoModel"), lambda m: m(tokens)[0]))
+
+
+def test_several_tokens_continue_a_cache(tiny, tokens, transformers, calls):
+    def run(model):
+        cache = transformers.DynamicCache(config=model.config)
+        model(tokens[:, :4], cache, use_cache=True)
+        return model(tokens[:, 4:], cache, use_cache=True).logits
+
+    assert_close(*both(tiny(), run))
+    assert calls[-1] == (4, 4, 3, 7)
+
+
+def test_grouped_heads_are_not_repeated(tiny, tokens, calls):
+    assert_same_generation(tiny("llama", num_key_value_heads=2), {"input_ids": tokens})
+    assert {call[:2] for call in calls} == {(4, 2)}
+
+
+@pytest.mark.parametrize("setting", [{"scale_attn_weights": False}, {"scale_attn_by_inverse_layer_idx": True}])
+def test_scaling_is_honoured(tiny, tokens, setting):
+    assert_close(*both(tiny(**setting), lambda m: m(tokens).logits))
+
+
+def test_float16(tiny, tokens):
+    assert_close(*both(tiny().half(), lambda m: m(tokens).logits), tolerance=5e-3)
+
+
+def test_forward_works_with_gradients_on_and_backward_is_refused(tiny, tokens):
+    model = tiny()
+    logits = model(tokens).logits
+    assert_close(logits.detach(), both(model, lambda m: m(tokens).logits)[1])
+    with pytest.raises(NotImplementedError, match="no backward pass"):
+        logits.sum().backward()
+
+
+def test_what_no_kernel_does_is_refused(tiny, tokens, torch):
+    with pytest.raises(ValueError, match=r"model\.eval\(\)"):
+        tiny().train()(tokens)
+    with pytest.raises(TypeError, match=r"dtype=torch\.float16"):
+        tiny().bfloat16()(tokens)
+    with pytest.raises(ValueError, match="never stores"):
+        tiny("llama")(tokens, output_attentions=True)
+    with pytest.raises(ValueError, match="cannot honour"):
+        tiny()(tokens, attention_mask=torch.tensor([[1, 1, 0, 1, 1, 1, 1]] * 2))
+    with pytest.raises(ValueError, match="sliding window"):
+        tiny("mistral", num_key_value_heads=2, sliding_window=3)(tokens)
+    with pytest.raises(ValueError, match="caps its scores"):
+        tiny("gemma2", num_key_value_heads=2, head_dim=8)(tokens)
+    with pytest.raises(ValueError, match="adds a bias"):
+        tiny()(tokens, attention_mask=torch.rand(2, 1, 7, 7))
+
+
+def test_every_small_mask_is_honoured_exactly_or_refused(torch, monkeypatch):
+    """All 512 masks of 3 queries by 3 keys, as booleans and as floats. The float64 reference stands for the kernel."""
+    monkeypatch.setattr(huggingface, "attention", lambda *qkv, **options: by_reference(torch, *qkv, **options))
+    q, k, v = torch.randn(3, 1, 1, 3, 4, generator=torch.Generator().manual_seed(0))
+    i, j = np.indices((3, 3))
+    windows = {
+        ((start <= j) & (j < stop) & (j <= i + offset)).tobytes()
+        for start in range(3)
+        for stop in range(4)
+        for offset in range(-3, 3)
+    }
+    for bits in range(512):
+        visible = torch.tensor([bool(bits >> n & 1) for n in range(9)]).view(1, 1, 3, 3)
+        mask = visible if bits % 2 else torch.where(visible, 0.0, -torch.inf)
+        if visible.numpy().tobytes() in windows:
+            out, _ = huggingface.attention_forward(SimpleNamespace(), q, k, v, mask)
+            weights = (q @ k.mT / 2).masked_fill(~visible, -torch.inf).softmax(-1).nan_to_num()
+            assert_close(out.transpose(1, 2), weights @ v)
+        else:
+            with pytest.raises(ValueError, match="cannot honour"):
+                huggingface.attention_forward(SimpleNamespace(), q, k, v, mask)
+
+
+def by_reference(torch, *qkv, **options):
+    return torch.from_numpy(fa.reference("attention", *qkv, **options)).to(qkv[0].dtype)
+
+
+@pytest.fixture
+def pretend_gpu(tiny, torch, monkeypatch):
+    """The demonstration on a small model on the CPU, with a clock that says 1 ms."""
+    model = tiny()
+    monkeypatch.setattr(gpt2, "random_model", lambda: model)
+    monkeypatch.setattr(gpt2, "CASES", (((2, 9), "fp32", False), ((1, 9), "fp16", True)))
+    monkeypatch.setattr(gpt2, "ROUND_MS", 1.0)
+    monkeypatch.setattr(gpt2, "pick", lambda *_: fa.step("attention", "masked_fp32"))
+    monkeypatch.setattr(contenders, "torch_ready", torch.no_grad)
+    monkeypatch.setattr(peaks, "environment", lambda: Environment("Pretend", "2026-01-01T00:00:00Z"))
+    monkeypatch.setattr(peaks, "measure_ceilings", lambda: None)
+    monkeypatch.setattr(stopwatch, "elapsed_ms", lambda work, lead_in: float(len(work())))
+
+
+def test_the_demonstration_checks_times_and_goes_stale(pretend_gpu, tmp_path, monkeypatch):
+    fa.Results.of(gpt2.measure()).save(tmp_path / "demos.json")
+    results = fa.load_results(tmp_path / "demos.json")
+    assert not results.missing and not results.stale
+    assert [(row.name, len(row.rounds)) for row in results] == [(name, 5) for name in gpt2.LABELS] * 2
+    assert 0 < results["fa_course", (2, 9)].error < 1e-5
+    monkeypatch.setattr(recorded, "step_hash", lambda step: "changed")
+    assert fa.load_results(tmp_path / "demos.json").stale == ["fa_course"]
+
+
+def test_the_demonstration_gives_a_wrong_kernel_no_time(pretend_gpu, torch, monkeypatch):
+    monkeypatch.setattr(huggingface, "attention", lambda *qkv, **_: by_reference(torch, *qkv))  # with no mask
+    results = fa.Results.of(gpt2.measure())
+    assert not results
+    assert all(row.failed and "relative error" in row.note for row in results.missing)
+
+
+@pytest.fixture(scope="module")
+def full_size(transformers, torch):
+    """A random model of distilgpt2's size. Its queries and keys are scaled up, for weights as uneven as real ones."""
+    if not torch.cuda.is_available():
+        pytest.skip("needs a build of PyTorch that can use the GPU")
+    model = gpt2.random_model()
+    for block in model.transformer.h:
+        block.attn.c_attn.weight.data[:, : 2 * model.config.n_embd] *= 2
+    return model
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_full_size_logits_on_the_gpu(full_size, torch, calls, precision):
+    ids = torch.randint(50257, (2, 1000), generator=torch.Generator().manual_seed(0)).cuda()
+    model = full_size if precision == "fp32" else copy.deepcopy(full_size).half()
+    assert_close(*both(model, lambda m: m(ids).logits[:, ::37]), tolerance=gpt2.TOLERANCE[precision])
+    assert calls == [(12, 12, 1000, 1000)] * 6
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("cache", ["dynamic", "static"])
+@pytest.mark.parametrize("padding", [0, 33])
+def test_full_size_generation_on_the_gpu(full_size, torch, cache, padding):
+    ids = torch.randint(1, 50000, (2, 150), generator=torch.Generator().manual_seed(0)).cuda()
+    mask = torch.ones_like(ids)
+    mask[1, :padding] = 0
+    inputs = {"input_ids": ids, "attention_mask": mask}
+    assert_same_generation(full_size, inputs, new_tokens=8, cache_implementation=cache)
+
+
+@pytest.mark.gpu
+def test_the_demonstration_on_the_gpu(full_size):
+    results = fa.timing_demo("gpt2")
+    assert not results.missing and not results.recorded, results
+    assert [len(row.rounds) for row in results.filter("fa_course")] == [5] * len(gpt2.CASES)
