@@ -63,6 +63,7 @@ BENCHMARKS = (
         ("shared_tiles", "flash_v1"),
         (),
     ),
+    Benchmark("waves", [Case((1, h, 256, 64)) for h in range(66, 661, 66)], ("shared_tiles", "flash_v1"), ()),
     Benchmark("long", [Case((4, 32, 4096, 64)), Case((4, 16, 4096, 128))], FP16_LADDER[1:], FLASH),
     Benchmark(
         "causal",
