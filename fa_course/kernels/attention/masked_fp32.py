@@ -70,7 +70,7 @@ def kernel(head_dim: int = 64, rows_per_block: int = 64, keys_per_tile: int = 32
     @cuda.jit(launch_bounds=THREADS)
     def attention(q: Array, k: Array, v: Array, out: Array, scale: float, query_offset: int, group: int) -> None:
         n_heads, n_queries, n_keys = uint32(q.shape[0]), q.shape[1], k.shape[1]
-        # Blocks start in order. Under a causal mask the last rows have the most keys, so they go first.
+        # Low-numbered blocks tend to start first. Give them the last rows, which see the most keys under a causal mask.
         block = uint32(cuda.gridDim.x - 1 - cuda.blockIdx.x)
         head, first_row = uint32(block % n_heads), int64(block // n_heads) * rows_per_block
         kv_head = head // uint32(group)

@@ -7,6 +7,7 @@ the same queries, and are neighbours in one warp.
 
 from collections.abc import Callable
 
+import numpy as np
 from numba import cuda, float32, int32
 
 from fa_course.hardware import Array, Device, exp2, reciprocal, unroll
@@ -101,7 +102,7 @@ def update_softmax(p_shared: Array, s_reg: Array, row_max: Array, row_sum: Array
 
     The lanes of a row agree on its maximum, but each sums only its own weights: `row_total` adds them up at the end.
     """
-    scale *= LOG2_E  # exp(x) is exp2(x * LOG2_E), and exp2 is one instruction
+    log2_scale = scale * LOG2_E  # exp(x) is exp2(x * LOG2_E), and exp2 is one instruction
     for i in unroll(range(s_reg.shape[0])):
         new_max = row_max[i]
         for j in unroll(range(s_reg.shape[1])):
@@ -109,14 +110,14 @@ def update_softmax(p_shared: Array, s_reg: Array, row_max: Array, row_sum: Array
         for doublings in unroll(range(SHUFFLE_ROUNDS)):
             new_max = max(new_max, cuda.shfl_xor_sync(ALL_LANES, new_max, 1 << doublings))
 
-        rescale = exp2((row_max[i] - new_max) * scale)
+        rescale = exp2((row_max[i] - new_max) * log2_scale)
         row_max[i] = new_max
         row_sum[i] *= rescale
         for j in unroll(range(o_reg.shape[1])):
             o_reg[i, j] *= rescale
 
         for j in unroll(range(s_reg.shape[1])):
-            weight = exp2((s_reg[i, j] - new_max) * scale)
+            weight = exp2((s_reg[i, j] - new_max) * log2_scale)
             row_sum[i] += weight
             p_shared[my_row(i), my_column(j)] = weight
 
@@ -135,7 +136,7 @@ def add_weighted_values(o_reg: Array, p_shared: Array, v_shared: Array) -> None:
 
 
 @cuda.jit(device=True, forceinline=True)
-def row_total(partial_sum: float) -> float:
+def row_total(partial_sum: np.float32) -> np.float32:
     """The sum over the lanes that share a row. It is never zero, so a row with no weights gives zeros."""
     for doublings in unroll(range(SHUFFLE_ROUNDS)):
         partial_sum += cuda.shfl_xor_sync(ALL_LANES, partial_sum, 1 << doublings)

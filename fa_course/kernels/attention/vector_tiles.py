@@ -3,6 +3,7 @@
 The lanes of a row still deal out the keys one by one, but they deal out the output's columns by the vector.
 """
 
+import numpy as np
 from numba import cuda, float32
 
 from fa_course.hardware import Array, load16, reciprocal, store16, unroll, view
@@ -10,16 +11,16 @@ from fa_course.kernels.attention.patches import LANES, MAX_ROWS, ROW_STEP, fill,
 from fa_course.kernels.constants import ZERO
 
 VECTOR = 4
-STRETCH = 4 * VECTOR  # what a loop covers in one turn: written out, so that loads can start well before their use
+STRETCH = 2 * VECTOR  # what a loop covers in one turn: written out, so that loads can start well before their use
 
 
 @cuda.jit(device=True, forceinline=True)
-def element(matrix: Array, row: int, column: int) -> float:
+def element(matrix: Array, row: int, column: int) -> np.float32:
     return matrix[row, column] if column < matrix.shape[1] else ZERO
 
 
 @cuda.jit(device=True, forceinline=True)
-def load_vector(matrix: Array, row: int, column: int) -> tuple[float, ...]:
+def load_vector(matrix: Array, row: int, column: int) -> tuple[np.float32, ...]:
     """`matrix[row, column : column + 4]`, with zeros past the edges."""
     n_rows, n_columns = matrix.shape
     if row >= n_rows or column >= n_columns:
