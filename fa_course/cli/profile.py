@@ -42,6 +42,8 @@ def profile(
     readings = {} if emulator_only else profiling.read_gpu(chosen, case, precision)
     print(f"{ladder} {chosen.name}, {precision}, shape {case.shape}" + ", causal" * causal)
     _print_table(profiling.compare(trace, readings), None if emulator_only else default_device().name)
+    if readings and trace.async_copies and default_device().has_async_copy:
+        print("Nsight Compute counts no shared stores for async copies, and counts their sectors by another rule.")
 
 
 def _sizes(shape: str) -> tuple[int, ...]:

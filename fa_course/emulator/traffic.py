@@ -40,36 +40,53 @@ def count_sectors(addresses: np.ndarray, active: np.ndarray) -> int:
 
 
 @native
-def count_wavefronts(addresses: np.ndarray, active: np.ndarray, width: int) -> tuple[int, int]:
+def _lanes_pair_up(addresses: np.ndarray, active: np.ndarray, first: int) -> bool:
+    """Whether, throughout a warp, no lane differs from lane ^ 1; or none from lane ^ 2. Idle lanes never differ."""
+    for flip in (1, 2):
+        agree = True
+        for thread in range(first, first + 32):
+            if active[thread] and active[thread ^ flip] and addresses[thread] != addresses[thread ^ flip]:
+                agree = False
+                break
+        if agree:
+            return True
+    return False
+
+
+@native
+def count_wavefronts(addresses: np.ndarray, active: np.ndarray, width: int, is_load: bool) -> tuple[int, int]:
     """Wavefronts taken, and wavefronts that would be taken with no bank conflicts, summed over the warps.
 
     A warp is served in phases of 128 bytes: whole for accesses of up to 4 bytes, by halves for 8 bytes and by quarters
-    for 16. A phase takes as many wavefronts as the most distinct words in any one bank.
+    for 16. A wide load whose lanes pair up has half as many phases, each twice as wide. A phase takes as many
+    wavefronts as the most distinct words in any one bank. docs/counters.md has the readings behind these rules.
     """
     shift = 4 if width == 16 else 3 if width == 8 else 2
-    lanes = 128 >> shift  # in a phase; also the number of groups of banks that an access can fall in
+    groups = 128 >> shift  # of banks that an access can fall in
     depth = np.empty(32, np.int64)
     seen = np.empty((32, 32), np.int64)
     total = ideal = 0
-    for first in range(0, len(addresses), lanes):
-        used, deepest, previous = 0, 0, -1
-        for thread in range(first, first + lanes):
-            word = addresses[thread] >> shift
-            if not active[thread] or word == previous:
-                continue
-            previous = word
-            bank = word & (lanes - 1)
-            found = depth[bank] if used >> bank & 1 else 0
-            new = True
-            for i in range(found):
-                if seen[bank, i] == word:
-                    new = False
-                    break
-            if new:
-                seen[bank, found] = word
-                depth[bank] = found + 1
-                used |= 1 << bank
-                deepest = max(deepest, found + 1)
-        total += deepest
-        ideal += min(deepest, 1)
+    for warp in range(0, len(addresses), 32):
+        lanes = 2 * groups if is_load and width > 4 and _lanes_pair_up(addresses, active, warp) else groups
+        for first in range(warp, warp + 32, lanes):
+            used, deepest, previous = 0, 0, -1
+            for thread in range(first, first + lanes):
+                word = addresses[thread] >> shift
+                if not active[thread] or word == previous:
+                    continue
+                previous = word
+                bank = word & (groups - 1)
+                found = depth[bank] if used >> bank & 1 else 0
+                new = True
+                for i in range(found):
+                    if seen[bank, i] == word:
+                        new = False
+                        break
+                if new:
+                    seen[bank, found] = word
+                    depth[bank] = found + 1
+                    used |= 1 << bank
+                    deepest = max(deepest, found + 1)
+            total += deepest
+            ideal += min(deepest, 1)
     return total, ideal

@@ -30,7 +30,9 @@ def test_sectors_and_wavefronts_of_random_addresses():
         addresses, active = 4 * rng.integers(0, span, 256), rng.random(256) < 0.7
         warps = [np.unique(addresses[i : i + 32][active[i : i + 32]]) for i in range(0, 256, 32)]
         assert traffic.count_sectors(addresses, active) == sum(len(np.unique(warp // 32)) for warp in warps)
-        assert traffic.count_wavefronts(addresses, active, 4)[0] == sum(np.bincount(w // 4 % 32).max() for w in warps)
+        assert traffic.count_wavefronts(addresses, active, 4, True)[0] == sum(
+            np.bincount(w // 4 % 32).max() for w in warps
+        )
 
 
 def test_a_repeated_pattern_is_counted_at_each_offset():

@@ -59,7 +59,7 @@ def test_the_wavefronts_drawn_are_those_counted(width):
     rng = np.random.default_rng(width)
     for _ in range(50):
         addresses, active = rng.integers(0, 200, 32) * width, rng.random(32) < 0.8
-        cost = traffic.count_wavefronts(addresses, active, width)[0]
+        cost = traffic.count_wavefronts(addresses, active, width, True)[0]
         where = Location("", 1), "tile", "shared", "load", "element", (1024,), (4,), 4, 0
         cells = wavefronts(AccessSample(*where, width, 0, 0, 0, addresses, active, cost))
         assert len({cell.wavefront for cell in cells}) == cost

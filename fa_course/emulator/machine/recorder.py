@@ -112,7 +112,7 @@ class Site:
         key = place.start & 127, width, kind, self.operation  # sectors and banks repeat every 128 bytes
         costs = place.pattern.costs.get(key)
         if costs is None:
-            costs = place.pattern.costs[key] = self._cost(space, place.addresses(), mask.lanes, width)
+            costs = place.pattern.costs[key] = self._cost(space, kind, place.addresses(), mask.lanes, width)
         tally.requests += mask.warps
         tally.lanes += mask.count
         tally.cost += costs[0]
@@ -122,10 +122,10 @@ class Site:
         if tally.ownership.unread if kind == "load" else tally.ownership.small:
             tally.ownership.mark(array, kind, mask, place, width)
 
-    def _cost(self, space: str, addresses: ndarray, active: ndarray, width: int) -> tuple[int, int]:
+    def _cost(self, space: str, kind: str, addresses: ndarray, active: ndarray, width: int) -> tuple[int, int]:
         if space == "global":
             return traffic.count_sectors(addresses, active), 0
-        return traffic.count_wavefronts(addresses, active, width)
+        return traffic.count_wavefronts(addresses, active, width, kind == "load")
 
     def _sample(self, tally: Tally, array: "Array", kind: Any, mask: Mask, addresses: ndarray, width: int) -> None:
         """Keep the requests of the first active warps of the first active block."""
@@ -140,7 +140,7 @@ class Site:
             sample = AccessSample(
                 self.location, label.name, space, kind, self.operation, label.shape, label.strides,
                 label.dtype.itemsize, label.start, width, block, warp, tally.turn, *request,
-                cost=self._cost(space, *request, width)[0],
+                cost=self._cost(space, kind, *request, width)[0],
             )  # fmt: skip
             self.recorder.samples.append(sample)
         tally.turn += 1
