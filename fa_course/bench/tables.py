@@ -114,11 +114,12 @@ def as_csv(results: Results) -> str:
         worded = {"shape": " x ".join(map(str, row.shape)), "options": _options(row)}
         origin = {name: getattr(row.environment, name, None) for name in ("gpu", "date", "recorded")}
         special = worded | origin
-        writer.writerow(_cell(special[name] if name in special else getattr(row, name)) for name in CSV_FIELDS)
+        writer.writerow(csv_cell(special[name] if name in special else getattr(row, name)) for name in CSV_FIELDS)
     return written.getvalue()
 
 
-def _cell(value: Any) -> Any:
+def csv_cell(value: Any) -> Any:
+    """A value as a spreadsheet should get it."""
     if isinstance(value, float):
         return "" if math.isnan(value) else f"{value:.6g}"
     if isinstance(value, str):

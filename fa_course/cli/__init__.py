@@ -10,7 +10,7 @@ import sys
 
 import typer
 
-from . import bench, check, doctor, lab, profile
+from . import bench, check, doctor, grade, lab, profile
 
 EXPECTED_ERRORS = (ValueError, TypeError, OSError, RuntimeError, ImportError, MemoryError)
 
@@ -28,6 +28,7 @@ app.command()(doctor.doctor)
 app.command()(check.check)
 app.command()(bench.bench)
 app.command()(profile.profile)
+app.command()(grade.grade)
 
 
 def main() -> None:

@@ -1,11 +1,15 @@
 """`fa.exercise`: what a learner sees of a task."""
 
+from collections.abc import Callable
+
 from fa_course.hardware import Kernel, backend
 
 from . import catalogue, checker, views
 from .task import Task
 from .trial import LaunchRule
 from .verdict import Verdict
+
+listeners: list[Callable[[Verdict], None]] = []  # told of every verdict; `fa-course grade` adds one
 
 
 class Exercise:
@@ -23,6 +27,8 @@ class Exercise:
         `(grid, block, shared_bytes)`. A wrong kernel never raises.
         """
         verdict = checker.judge(self._task, kernel, launch)
+        for listener in listeners:
+            listener(verdict)
         if verdict.kind in ("passed", "budget", "float64") and backend() == "gpu":
             from .timing import compare
 

@@ -1,0 +1,5 @@
+"""`fa-course grade`: runs learners' notebooks, and reports what the checker said of each exercise."""
+
+from .marks import Mark, as_csv, as_table, find_notebooks, grade_all, printable
+
+__all__ = ["Mark", "as_csv", "as_table", "find_notebooks", "grade_all", "printable"]
