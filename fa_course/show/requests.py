@@ -202,7 +202,7 @@ class _Window:
             ylim=(max(y[-1], height - 0.5), y[0]),
             xticks=columns[:: 8 if len(columns) <= 64 else 16],
         )
-        ticks = np.arange(0, len(rows), 4 if len(rows) > 8 else 1)
+        ticks = np.arange(0, len(rows), 4 if max(len(rows), height) > 8 else 1)
         ax.set_yticks(ticks, rows[ticks] * (1 if self.as_rows else self.pitch))
         ax.set_xlabel(f"{'column' if self.as_rows else 'offset'} (dark lines separate sectors)")
         name = literal(sample.array)
