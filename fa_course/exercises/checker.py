@@ -1,6 +1,5 @@
 """Judging a kernel on the emulator: its safety and its values in every case, then its precision, then its cost."""
 
-import ast
 import inspect
 import re
 from collections.abc import Sequence
@@ -10,9 +9,9 @@ from types import FunctionType
 
 from fa_course import emulator
 from fa_course.emulator import KernelError, Trace
-from fa_course.emulator.translate.source import find_source
 from fa_course.hardware import Kernel
 
+from .slips import first_gap, slips
 from .task import Budget, Run, Task, describe
 from .trial import LaunchRule, Trial
 from .verdict import Line, Reading, Verdict
@@ -27,9 +26,14 @@ def judge(task: Task, kernel: Kernel, launch: LaunchRule | None = None) -> Verdi
     verdict = _uncallable(task, kernel)
     if verdict is None:
         verdict = _judge(task, kernel, task.launch if launch is None else launch)
-        if verdict.cause not in ("passed", "budget", "float64") and (gap := _gap(kernel, verdict)):
+        wrong = verdict.cause not in ("passed", "budget", "float64")
+        if wrong and (gap := first_gap(kernel)):
             advice = "Replace each `...` with your code and run the cell again. There are hints below."
-            verdict = Verdict("unsolved", "The kernel still has a gap to fill.", advice, gap, trace=verdict.trace)
+            verdict = Verdict(
+                "unsolved", "The kernel still has a gap to fill.", advice, _line(*gap), trace=verdict.trace
+            )
+        elif wrong:
+            verdict.notes[:0] = slips(kernel)
     verdict.exercise = task.name
     verdict.notes += _notes(verdict.trace) if verdict.trace else []
     return verdict
@@ -46,6 +50,8 @@ def _uncallable(task: Task, kernel: Kernel) -> Verdict | None:
     if not isinstance(getattr(kernel, "py_func", None), FunctionType):
         advice = f"Pass the kernel itself, with no brackets after its name: `check({task.name})`."
         return Verdict("signature", f"`check` was given a {type(kernel).__name__}, not a kernel.", advice)
+    if "cuda" not in type(kernel).__module__:
+        return Verdict("signature", "This function is compiled for the CPU.", "Decorate it with `@cuda.jit` instead.")
     signature = inspect.signature(kernel.py_func)
     if len(signature.parameters) != len(task.parameters):
         message = (
@@ -126,23 +132,6 @@ def _store(trace: Trace, fault: Verdict, trial: Trial, names: list[str]) -> Line
         if sample.kind == "store" and sample.array in suspects.get(fault.kind, ()):
             if f"`{sample.array}[" in fault.message:
                 return _line_of(trace, *sample.location)
-    return None
-
-
-def _gap(kernel: Kernel, verdict: Verdict) -> Line | None:
-    """A `...` of the skeleton that the learner has yet to replace, in the kernel or in a function that it calls."""
-    if verdict.line and re.search(r"(=|return|if|in|\(|,) ?\.\.\.", verdict.line.text.partition("#")[0]):
-        return verdict.line
-    function = kernel.py_func
-    called = [getattr(function.__globals__.get(name), "py_func", None) for name in function.__code__.co_names]
-    for one in [function, *(one for one in called if isinstance(one, FunctionType))]:
-        try:
-            tree, source = find_source(one)
-        except KernelError:
-            continue
-        gaps = [node.lineno for node in ast.walk(tree) if isinstance(node, ast.Constant) and node.value is ...]
-        if gaps:
-            return _line(source.file, min(gaps), source.lines[min(gaps) - source.first_line])
     return None
 
 

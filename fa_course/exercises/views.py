@@ -111,9 +111,11 @@ def verdict_html(verdict: "Verdict") -> str:
     parts = [_prose(verdict.message)]
     if verdict.line:
         parts.append(_code([verdict.line.text], f"{_place(verdict.line)}:  "))
-    texts = [*map(_reading, verdict.readings), verdict.advice, *verdict.notes, verdict.timing]
+    texts = [*map(_reading, verdict.readings), verdict.advice, *verdict.notes]
+    # tests/nbval.cfg knows this line by its class.
+    timing = f'<section class="timing">{_prose(verdict.timing)}</section>' if verdict.timing else ""
     colour = {"passed": GREEN, "unsolved": GREY}.get(verdict.kind, ORANGE)
-    return _panel(_headline(verdict), [*parts, *map(_prose, filter(None, texts))], colour)
+    return _panel(_headline(verdict), [*parts, *map(_prose, filter(None, texts)), timing], colour)
 
 
 def _headline(verdict: "Verdict") -> str:

@@ -10,10 +10,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
+from nbval import plugin as nbval
 
 import fa_course as fa
 from fa_course.exercises import Exercise, StepToBeat, Wrong, api, catalogue, cells, timing, views
 
+ROOT = Path(__file__).parents[2]
 TASK = catalogue.find("row_sums")
 check = Exercise(TASK).check
 
@@ -86,6 +88,22 @@ def test_a_bad_launch_is_a_verdict(launch):
         ("total = float32(0)", "total = float32(0)\n    while d > 0:\n        total += total", "limit", "while"),
         ("(x, out)", "(x, out, n)", "signature", "(x, out)"),
         ("@cuda.jit\n", "", "signature", "@cuda.jit"),
+        ("@cuda.jit", "import numba\n@numba.njit", "signature", "@cuda.jit"),
+        ("out[row] = total", "out = total", "unwritten", "index it"),
+        ("out[row] = total", "out[row] == total", "unwritten", "`==` compares"),
+        ("total += x", "total =+ x", "wrong", "write `+=`"),
+        ("total += cuda.shfl", "cuda.shfl", "wrong", "throws away"),
+        ("out[row] = total", "cuda.syncthreads", "unwritten", "without `()`"),
+        ("lane == 0", "lane == 0 & row < 0", "unwritten", "Write `and`"),
+        ("= total", "= x[row].sum()", "unsupported", "write the loop yourself"),
+        ("= total", "= totl", "unsupported", "Did you mean `total`?"),
+        ("= total", "= warp_sum(total)", "unsupported", "from fa_course.kernels.warp import warp_sum"),
+        ("float32(0)", "np.zeros(32)", "unsupported", "cuda.local.array"),
+        ("x[row, column]", "x[row * d + column]", "unsupported", "an index for every axis"),
+        ("cuda.threadIdx.x", "cuda.threadIdx", "unsupported", "`cuda.threadIdx.x`"),
+        ("cuda.threadIdx.x", "cuda.threadidx.x", "unsupported", "Did you mean `threadIdx`?"),
+        ("0xFFFFFFFF, total", "total", "unsupported", "It takes (mask, value, "),
+        ("0xFFFFFFFF, total", "total, 0xFFFFFFFF", "unsupported", "first argument is the mask"),
     ],
 )
 def test_a_wrong_answer_is_told_what_is_wrong(old, new, kind, words, monkeypatch):
@@ -139,7 +157,12 @@ def pretend_gpu(monkeypatch):
 def test_a_time_is_in_the_html_but_not_in_the_text(pretend_gpu):
     verdict = Exercise(pretend_gpu).check(TASK.load(TASK.solution))
     assert "yours takes 0.25 ms, and the solution takes 0.25 ms" in views.verdict_html(verdict)
-    assert repr(verdict) == repr(replace(verdict, timing=""))
+    untimed = replace(verdict, timing="")
+    assert repr(verdict) == repr(untimed)
+    compared = views.verdict_html(verdict)
+    for pattern, stand_in in nbval.get_sanitize_patterns((ROOT / "tests" / "nbval.cfg").read_text(encoding="utf-8")):
+        compared = re.sub(pattern, stand_in, compared)
+    assert compared == views.verdict_html(untimed)
     with_step = replace(pretend_gpu, step=StepToBeat("softmax", "naive", (80, 400)))
     assert "step `naive` takes 0.5 ms" in Exercise(with_step).check(TASK.load(TASK.solution)).timing
 
@@ -162,6 +185,6 @@ def test_a_lesson_gets_its_cells_once_and_drift_is_noticed():
 
 
 def test_the_example_in_the_manual(tmp_path):
-    manual = (Path(__file__).parents[2] / "docs" / "exercises.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs" / "exercises.md").read_text(encoding="utf-8")
     (tmp_path / "example.py").write_text(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)[0], encoding="utf-8")
     assert runpy.run_path(str(tmp_path / "example.py"))["verdict"].kind == "budget"

@@ -15,7 +15,7 @@ from fa_course.emulator.native import native
 
 Index = tuple[Any, ...]
 Start = tuple[int, ndarray]  # a part that all threads share, and a part for each
-GUARD_FIX = "Guard the access with an `if`: the last block or tile usually reaches past the end of the array."
+GUARD_FIX = "Check the indices and their order. If the last block or tile reaches past the end, guard it with an `if`."
 NEGATIVE_FIX = "Numba would count a negative index from the end, which is seldom meant: guard it, or add the length."
 
 

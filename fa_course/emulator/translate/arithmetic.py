@@ -8,6 +8,7 @@ import numpy as np
 
 from fa_course.emulator.errors import KernelWarning
 from fa_course.emulator.result import Location
+from fa_course.emulator.translate.advice import for_number
 from fa_course.emulator.translate.kinds import BOOL, Kind, Scalar, TupleKind, Value, promote, unsupported
 from fa_course.emulator.translate.program import Program, Work
 
@@ -60,7 +61,7 @@ class Arithmetic:
 
     def scalar(self, value: Value) -> Scalar:
         if not isinstance(value.kind, Scalar):
-            raise unsupported(f"a number is needed here, not {value.kind}.", "Work on one element at a time.")
+            raise unsupported(f"a number is needed here, not {value.kind}.", for_number(value.kind))
         return value.kind
 
     def cast(self, value: Value, dtype: str) -> Value:
@@ -121,7 +122,12 @@ class Arithmetic:
         if not (left.is_float or right.is_float or symbol == "/"):
             return self._integer_binary(symbol, a, b)
         if symbol in ("&", "|", "^", "<<", ">>"):
-            raise unsupported(f"`{symbol}` takes integers, not {left} and {right}.")
+            fix = (
+                "A power is written `**`."
+                if symbol == "^"
+                else "Join conditions with `and` and `or`." * (symbol in "&|")
+            )
+            raise unsupported(f"`{symbol}` takes integers, not {left} and {right}.", fix)
         if symbol == "**" and left.is_float and right.is_integer:
             a = self.cast(a, promote(left.dtype, "float32"))
             return self.result(f"float_power({a.code}, {b.code})", a.kind.dtype, a, b)

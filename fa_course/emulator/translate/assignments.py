@@ -64,7 +64,8 @@ class Assignments(Calls):
             return [self.hold(self.element(value, f"({i},)", value.kind.ndim - 1)) for i in range(count)]
         items = self.unpack(value)
         if len(items) != count:
-            raise unsupported(f"{len(items)} values cannot be assigned to {count} targets.")
+            message = f"{count} names are on the left, but the tuple on the right has length {len(items)}."
+            raise unsupported(message, "A `shape` has one size for each axis of its array.")
         return items
 
     def _place(self, target: ast.Subscript) -> tuple[Value, str, int]:

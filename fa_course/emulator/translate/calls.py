@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from fa_course.emulator.translate import cuda_rules, hardware_rules, math_rules, registry  # noqa: F401 (they register)
-from fa_course.emulator.translate.expressions import SEE_THE_MANUAL, Expressions
+from fa_course.emulator.translate.advice import for_call
+from fa_course.emulator.translate.expressions import Expressions
 from fa_course.emulator.translate.kinds import (
     INT64,
     ArrayKind,
@@ -29,7 +30,9 @@ def _bind(name: str, function: Any, *args: Any, **keywords: Any) -> inspect.Boun
     try:
         return inspect.signature(function).bind(*args, **keywords)
     except TypeError as error:
-        raise unsupported(f"this call does not fit `{name}`: {error}.", "Check its arguments.") from None
+        skipped = name in registry.RULES  # a rule's first parameter is the translator
+        takes = ", ".join(list(inspect.signature(function).parameters)[skipped:])
+        raise unsupported(f"this call does not fit `{name}`: {error}.", f"It takes ({takes}).") from None
 
 
 class Calls(Expressions):
@@ -58,7 +61,8 @@ class Calls(Expressions):
                 return self._device_call(function.py_func, args, keywords)
             case Static(value=FunctionType() as function) if not function.__module__.startswith(("numba", "numpy")):
                 raise unsupported(f"{callee} is a plain Python function.", "Decorate it with @cuda.jit(device=True).")
-        raise unsupported(f"the emulator cannot call `{ast.unparse(node.func)}` here.", SEE_THE_MANUAL)
+        name = ast.unparse(node.func)
+        raise unsupported(f"the emulator cannot call `{name}` here.", for_call(name, callee))
 
     def _device_call(self, function: FunctionType, args: list[Value], keywords: dict[str, Value]) -> Value:
         given = _bind(function.__name__, function, *args, **keywords).arguments
@@ -91,4 +95,4 @@ class Calls(Expressions):
                 return self.result(f"reinterpret({owner.code}, '{kind.dtype}', '{dtype}')", dtype, owner)
             case Scalar(), "bit_count", [] if kind.is_integer:
                 return self.result(f"count_bits({owner.code}, {kind.bits})", INT64.dtype, owner)
-        raise unsupported(f"the emulator cannot call `.{name}` of {kind} in this way.", SEE_THE_MANUAL)
+        raise unsupported(f"the emulator cannot call `.{name}` of {kind} in this way.", for_call(name))

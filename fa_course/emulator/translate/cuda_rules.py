@@ -81,7 +81,9 @@ def _declaration(shape: Value, dtype: Value, alignment: Value) -> tuple[tuple[in
     if any(size.value < 0 for size in sizes):
         raise unsupported("the shape of a shared or local array cannot be negative.")
     if not isinstance(dtype.kind, DType):
-        raise unsupported(f"an array's dtype must be a type such as float32, not {dtype.kind}.")
+        raise unsupported(
+            f"an array's dtype must be a type such as float32, not {dtype.kind}.", "Import it from numba."
+        )
     element = np.dtype(dtype.kind.dtype)
     boundary = element.itemsize if alignment.kind == NONE else getattr(alignment.kind, "value", None)
     if not isinstance(boundary, int) or boundary <= 0 or boundary & (boundary - 1):
@@ -156,6 +158,8 @@ def _lanemask_lt(t: Expressions) -> Value:
 def _shuffle(how: str, t: Expressions, mask: Value, value: Value, operand: Value) -> Value:
     if t.scalar(value).dtype not in ("int32", "int64", "float32", "float64"):
         raise unsupported(f"Numba cannot shuffle a {value.kind}.", "Cast it to int32 or float32 first.")
+    if t.scalar(mask).is_float:
+        raise unsupported("a shuffle's first argument is the mask of lanes.", "Pass 0xFFFFFFFF, and then the value.")
     arguments = f"'{how}', {t.integer(mask)}, {value.code}, {t.integer(operand)}"
     return Value(f"sync.shuffle(threads, {t.site()}, m, {arguments})", forget_value(value.kind))
 

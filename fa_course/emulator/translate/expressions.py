@@ -13,7 +13,7 @@ import numpy as np
 
 from fa_course.emulator.errors import KernelError
 from fa_course.emulator.result import Location, Operation
-from fa_course.emulator.translate import registry
+from fa_course.emulator.translate import advice, registry
 from fa_course.emulator.translate.arithmetic import SYMBOLS, Arithmetic
 from fa_course.emulator.translate.kinds import (
     DTYPES,
@@ -34,7 +34,6 @@ from fa_course.emulator.translate.kinds import (
 )  # fmt: skip
 from fa_course.emulator.translate.program import Program
 
-SEE_THE_MANUAL = "docs/emulator.md lists what a kernel may use."
 USES_MASK = re.compile(r"\bm\b")
 POSITIONS = {
     "cuda.threadIdx": "thread_index",
@@ -77,6 +76,8 @@ class Expressions(Arithmetic):
 
     def _expression(self, node: ast.expr) -> Value:
         match node:
+            case ast.Constant() if node.value is ...:
+                raise unsupported("a kernel cannot use `...`.", "Replace it with a value.")
             case ast.Constant():
                 return self.lift(node.value, repr(node.value))
             case ast.Name():
@@ -100,7 +101,7 @@ class Expressions(Arithmetic):
             case ast.IfExp():
                 sides = (lambda: self.expression(node.body)), (lambda: self.expression(node.orelse))
                 return self._conditional(self.expression(node.test), *sides)
-        raise unsupported(f"a kernel cannot use `{ast.unparse(node)}`.", SEE_THE_MANUAL)
+        raise unsupported(f"a kernel cannot use `{ast.unparse(node)}`.", advice.for_syntax(node))
 
     def call(self, node: ast.Call) -> Value:
         raise NotImplementedError
@@ -117,9 +118,7 @@ class Expressions(Arithmetic):
             else:
                 value = self.function.__globals__[name] if name in self.function.__globals__ else vars(builtins)[name]
         except (KeyError, ValueError):
-            raise unsupported(
-                f"`{name}` is not defined.", "Check its spelling, and define or import it first."
-            ) from None
+            raise unsupported(f"`{name}` is not defined.", advice.for_undefined(name, self.variables)) from None
         return self.lift(value, name)
 
     def read(self, code: str, kind: Kind) -> Value:
@@ -159,7 +158,9 @@ class Expressions(Arithmetic):
     def unpack(self, value: Value) -> list[Value]:
         """The items of a tuple. Their code must run in order, since the first evaluates the tuple."""
         if not isinstance(value.kind, TupleKind):
-            raise unsupported(f"a tuple is needed here, not {value.kind}.")
+            is_array = isinstance(value.kind, ArrayKind)
+            fix = advice.WRITE_THE_LOOP if is_array else "It is one value, so it cannot be taken apart."
+            raise unsupported(f"a tuple is needed here, not {value.kind}.", fix)
         holder, items = self.temporary(), []
         source = f"({holder} := {value.code})"
         for position, kind in enumerate(value.kind.items):
@@ -201,13 +202,13 @@ class Expressions(Arithmetic):
                 return Value("None", DType(dtype))
             case ArrayKind() if name == "T":
                 return Value(f"{owner.code}.transpose()", owner.kind)
-        raise unsupported(f"the emulator does not know `.{name}` of {owner.kind}.", SEE_THE_MANUAL)
+        known = registry.members(owner.kind.name) if isinstance(owner.kind, Builtin) else ["shape", "size"]
+        raise unsupported(f"the emulator does not know `.{name}` of {owner.kind}.", advice.for_attribute(name, known))
 
     def integer(self, value: Value) -> str:
         if not isinstance(value.kind, Scalar) or value.kind.is_float:
-            raise unsupported(
-                f"an integer is needed here, not {value.kind}.", "Divide with // and not /, or use int()."
-            )
+            fix = "Indices and ranges take integers, and `/` always gives a float: divide with `//`, or use `int()`."
+            raise unsupported(f"an integer is needed here, not {value.kind}.", advice.for_number(value.kind, fix))
         return self.cast(value, "int64").code
 
     def integers(self, value: Value) -> tuple[str, int]:
@@ -227,7 +228,7 @@ class Expressions(Arithmetic):
         else:
             code, length = self.integers(self.expression(node))
         if length > array.ndim:
-            raise unsupported(f"{length} indices are too many for {array}.", "Check the shape of what you passed.")
+            raise unsupported(f"{length} indices are too many for {array}.", "Give one index for each axis.")
         return code, array.ndim - length + slices
 
     def _index_part(self, node: ast.expr) -> str:
@@ -246,7 +247,9 @@ class Expressions(Arithmetic):
                 return self._tuple_slice(owner, node.slice)
             return self.item(owner, self.expression(node.slice))
         if not isinstance(owner.kind, ArrayKind):
-            raise unsupported(f"{owner.kind} cannot be indexed.")
+            raise unsupported(
+                f"{owner.kind} cannot be indexed.", advice.for_number(owner.kind, "Only arrays and tuples can.")
+            )
         index, ndim = self.index(owner.kind, node.slice)
         self.node = node
         return self.element(owner, index, ndim)
@@ -312,7 +315,7 @@ class Expressions(Arithmetic):
                 found = self.binary("|", found, self.compare("==", self.read(holder, a.kind), item))
             return found if isinstance(operator, ast.In) else self.unary(ast.Not(), found)
         if type(operator) not in SYMBOLS:
-            raise unsupported(f"a kernel cannot compare {a.kind} with {b.kind} in this way.", SEE_THE_MANUAL)
+            raise unsupported(f"a kernel cannot compare {a.kind} with {b.kind} in this way.", advice.SEE_THE_MANUAL)
         return self.compare(SYMBOLS[type(operator)], a, b)
 
     def _logical(self, operator: ast.boolop, nodes: Sequence[ast.expr]) -> Value:

@@ -39,6 +39,11 @@ def is_known(name: str) -> bool:
     return name in _known_names()
 
 
+def members(namespace: str) -> list[str]:
+    """What may follow `namespace.` in a kernel."""
+    return [name.rpartition(".")[2] for name in _known_names() if name.rpartition(".")[0] == namespace]
+
+
 def real_object(name: str) -> Any:
     """The object behind a dotted name, or None if this installation has none."""
     root, *path = name.split(".")

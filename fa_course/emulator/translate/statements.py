@@ -9,8 +9,8 @@ from types import FunctionType
 from fa_course.emulator.errors import KernelError
 from fa_course.emulator.result import Location
 from fa_course.emulator.translate import flow, iterables
+from fa_course.emulator.translate.advice import SEE_THE_MANUAL
 from fa_course.emulator.translate.assignments import Assignments
-from fa_course.emulator.translate.expressions import SEE_THE_MANUAL
 from fa_course.emulator.translate.junctions import RESULT, Junction, converted, describe
 from fa_course.emulator.translate.kinds import INT64, NONE, NOTHING, Kind, Value, forget_value, unify, unsupported
 from fa_course.emulator.translate.program import FILENAME, Function, Program
