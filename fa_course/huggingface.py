@@ -82,7 +82,7 @@ def attend(q: Any, k: Any, v: Any, windows: list[Window], scale: float | None) -
         import torch
 
         sequences = zip(q.split(1), k.split(1), v.split(1), windows, strict=True)
-        return torch.cat([attend(*qkv, [window], scale) for *qkv, window in sequences])
+        return torch.cat([attend(q1, k1, v1, [window], scale) for q1, k1, v1, window in sequences])
     start, stop, offset = windows[0]
     if stop - start < k.shape[2]:
         k, v = k[:, :, start:stop], v[:, :, start:stop]

@@ -14,8 +14,8 @@ from .attention import ATTENTION
 from .base import AUTO, Benchmark, Case, Operation, Peer
 from .experiments import ABLATION, TILE_SEARCH
 from .geglu import GEGLU
-from .rope import ROPE
 from .matmul import MATMUL
+from .rope import ROPE
 from .softmax import SOFTMAX
 from .transpose import TRANSPOSE
 

@@ -13,7 +13,7 @@ from fa_course.kernels.step import Launch, Step, scratch
 
 from . import arguments, attention_benchmarks, dispatch, tile_cache, wide_choice
 from .accuracy import Tolerance
-from .base import Case, Operation, Shape, SpotCheck
+from .base import Benchmark, Case, Operation, Shape, SpotCheck
 
 LADDER_HEAD_DIM = 128
 MAX_HEAD_DIM = 1024
@@ -52,8 +52,8 @@ class Attention(Operation):
     shape_names = ("batch", "heads", "n", "d")
     unit = "TFLOP/s"
     peers = attention_benchmarks.PEERS
-    benchmarks = attention_benchmarks.BENCHMARKS
-    check_cases = (
+    benchmarks: Sequence[Benchmark] = attention_benchmarks.BENCHMARKS
+    check_cases: Sequence[Case] = (
         Case((2, 2, 131, 70, 64)),
         Case((1, 2, 33, 133, 21)),
         Case((1, 1, 67, 35, 128)),

@@ -97,7 +97,7 @@ def call(operation: Operation, given: Sequence[Any], name: str | None, out: Any,
     if ordinal is None:
         host_result = _emulate(operation, step, inputs, out_shape, options, device)[0]
     else:
-        copies = [GpuArray.from_host(array) for array in inputs]
+        copies = [GpuArray.from_host(np.asarray(array)) for array in inputs]
         host_result = _run_on_gpu(operation, step, copies, None, out_shape, DTYPES[precision], options, [0]).to_host()
     if not isinstance(target, np.ndarray):
         return interop.like_host(given[0], host_result)
@@ -176,7 +176,7 @@ def _overlap(a: Any, b: Any) -> bool:
     if isinstance(a, GpuArray):
         return bool(a.size and b.size) and a.span[0] < b.span[1] and b.span[0] < a.span[1]
     try:
-        return np.shares_memory(a, b, max_work=100_000)
+        return np.shares_memory(a, b, max_work=100_000)  # type: ignore[arg-type]  # NumPy takes any number
     except np.exceptions.TooHardError:
         return True
 

@@ -50,7 +50,7 @@ def key_of(
     out: Any,
     options: Mapping[str, Any],
 ) -> Hashable:
-    """All that a call's checks and plan depend on; None unless its arrays are dense CUDA tensors, none of them empty."""
+    """All that a call's checks and plan depend on; None unless its arrays are dense CUDA tensors, none empty."""
     key: list[Any] = [operation.name, target is None]
     for array, original in zip((*inputs, target), (*given, out), strict=True):
         if array is not None:

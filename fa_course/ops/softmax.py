@@ -91,7 +91,7 @@ class Softmax(Operation):
     def spot_checks(self, case: Case) -> Iterator[SpotCheck]:
         *batch, n_rows, _ = case.shape
         for part, first in ((0, 0), (0.5, n_rows // 2), (1, max(n_rows - 4, 0))):
-            rows = (*(int(part * (size - 1)) for size in batch), slice(first, first + 4))
+            rows: tuple[int | slice, ...] = (*(int(part * (size - 1)) for size in batch), slice(first, first + 4))
             yield SpotCheck((rows,), rows, {})
 
 

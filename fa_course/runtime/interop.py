@@ -42,7 +42,7 @@ def take(name: str, value: Any) -> np.ndarray | GpuArray:
 def convert(name: str, array: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """Host data as a contiguous array of `dtype`. A finite value that would become infinite is an error."""
     with np.errstate(over="ignore", under="ignore", invalid="ignore"):
-        converted = np.require(array, dtype, "CAE")
+        converted = np.require(array, dtype, ["C", "A", "E"])
     if not np.can_cast(array.dtype, dtype):
         finite = array[np.isfinite(array)]
         worst = max(finite.max(initial=0), finite.min(initial=0), key=lambda value: abs(float(value)))
