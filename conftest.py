@@ -18,7 +18,6 @@ VARY_WITH_THE_GPU = {
     "benchmark",
     "ceilings",
     "default_device",
-    "exercise",
     "time_kernel",
     "timing_demo",
     "tune",
