@@ -18,13 +18,14 @@ def kernel() -> Kernel:
     def matmul(a: Array, b: Array, out: Array) -> None:
         batch = uint32(cuda.blockIdx.z)
         i, j = cuda.threadIdx.y, cuda.threadIdx.x  # this thread's place in the block's tile
-        row, column = cuda.blockIdx.y * TILE + i, cuda.blockIdx.x * TILE + j
+        row, column = uint32(cuda.blockIdx.y * TILE + i), uint32(cuda.blockIdx.x * TILE + j)
         m, k, n = a.shape[1], a.shape[2], b.shape[2]
 
         if row < m and column < n:
-            total = ZERO
-            for inner in range(k):
+            total, inner = ZERO, 0
+            while inner < k:  # this compiles to far fewer instructions than Numba's `range`
                 total += a[batch, row, inner] * b[batch, inner, column]
+                inner += 1
             out[batch, row, column] = total
 
     return matmul

@@ -10,7 +10,7 @@ from fa_course.kernels.matmul.grid import over_output_tiles
 from fa_course.kernels.matmul.tiled import element_or_zero
 from fa_course.kernels.step import Launch
 
-TILE = 32
+TILE = 64
 ROWS_PER_THREAD = 8
 
 

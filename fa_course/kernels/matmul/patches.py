@@ -32,8 +32,8 @@ class Tiling(NamedTuple):
         return self.rows * self.columns // (self.patch_rows * self.patch_columns)
 
 
-LARGE = Tiling(128, 128, 16, 8, 8)
-SMALL = Tiling(64, 64, 16, 4, 4)
+LARGE = Tiling(128, 128, 16, 8, 16)
+SMALL = Tiling(64, 64, 16, 4, 8)
 
 
 def choose_tiling(out: Array, device: Device) -> Tiling:
@@ -72,7 +72,7 @@ def multiply_tiles(
             a_strip[r], a_strip[r + 1], a_strip[r + 2], a_strip[r + 3] = load16(a_shared, (inner, i + r * LANE_ROWS))
         for c in unroll(range(0, len(b_strip), VECTOR)):
             b_strip[c], b_strip[c + 1], b_strip[c + 2], b_strip[c + 3] = load16(b_shared, (inner, j + c * LANE_COLUMNS))
-        # Every value of a's strip meets every value of b's: with 8 of each, 4 loads feed 64 multiply-adds.
+        # Every value of a's strip meets every value of b's: with 8 and 16 of them, 6 loads feed 128 multiply-adds.
         for r in unroll(range(len(a_strip))):
             for c in unroll(range(len(b_strip))):
                 out_reg[r, c] += a_strip[r] * b_strip[c]

@@ -1,6 +1,7 @@
 """A block loads a tile of a and a tile of b into shared memory, and uses each value there TILE times."""
 
 from functools import cache
+from typing import Any
 
 from numba import cuda, float32, uint32
 
@@ -13,7 +14,7 @@ TILE = 32
 
 
 @cuda.jit(device=True, forceinline=True)
-def element_or_zero(x: Array, row: int, column: int) -> float:
+def element_or_zero(x: Array, row: int, column: int) -> Any:
     """`x[row, column]`, or zero beyond the edge of x. Zeros add nothing to a sum, so ragged tiles just work."""
     i, j = uint32(row), uint32(column)  # unsigned, or Numba would test each index for being negative
     return float32(x[i, j]) if i < uint32(x.shape[0]) and j < uint32(x.shape[1]) else ZERO

@@ -1,6 +1,7 @@
 """A block per row. Fewer rows are then under way at once, so the second pass finds its row still in the cache."""
 
 from functools import cache
+from typing import Any
 
 from numba import cuda, float32
 
@@ -11,11 +12,11 @@ from fa_course.kernels.softmax.warp_online import merge_warp, online_max_and_sum
 from fa_course.kernels.step import Launch
 from fa_course.kernels.warp import WARP
 
-COLUMNS_PER_THREAD = 16  # roughly: a longer row gets a bigger block
+COLUMNS_PER_THREAD = 8  # with many more, the rows under way outgrow the cache
 
 
 @cuda.jit(device=True, forceinline=True)
-def merge_block(my_max: float, my_sum: float, n_warps: int) -> tuple[float, float]:
+def merge_block(my_max: Any, my_sum: Any, n_warps: int) -> tuple[Any, Any]:
     """The max and sum of the whole block, in every thread. Shuffles end at the warp, so warps meet in shared memory."""
     max_shared = cuda.shared.array(WARP, float32)  # a slot for each warp: a block has at most 32
     sum_shared = cuda.shared.array(WARP, float32)

@@ -2,6 +2,7 @@
 
 import math
 from functools import cache
+from typing import Any
 
 from numba import cuda, float32, uint64
 
@@ -13,10 +14,11 @@ from fa_course.kernels.warp import WARP, warp_max, warp_sum
 
 THREADS = 128
 ROWS_PER_BLOCK = THREADS // WARP
+LOADS_AT_ONCE = 4
 
 
 @cuda.jit(device=True, forceinline=True)
-def online_max_and_sum(x_row: Array, first: int, stride: int) -> tuple[float, float]:
+def online_max_and_sum(x_row: Array, first: int, stride: int) -> tuple[Any, Any]:
     """The max of `x_row[first::stride]`, and the sum of exp(value - max) over it."""
     my_max, my_sum = LOWEST, ZERO
     column = first
@@ -41,10 +43,17 @@ def merge_warp(my_max: float, my_sum: float) -> tuple[float, float]:
 def write_shares(out_row: Array, x_row: Array, first: int, stride: int, row_max: float, row_sum: float) -> None:
     """Set `out_row[first::stride]` to each exponential's share of the sum."""
     share = ONE / (row_sum + TINY)  # TINY matters only to a row of -inf, whose sum is zero
-    column = first
-    while column < len(x_row):
-        out_row[uint64(column)] = math.exp(float32(x_row[uint64(column)]) - row_max) * share
-        column += stride
+    values = cuda.local.array(LOADS_AT_ONCE, float32)
+    while first < len(x_row):
+        # The compiler moves no load ahead of a store. So that the waits overlap, several loads come first.
+        for i in range(LOADS_AT_ONCE):
+            column = first + i * stride
+            values[i] = float32(x_row[uint64(column)]) if column < len(x_row) else ZERO
+        for i in range(LOADS_AT_ONCE):
+            column = first + i * stride
+            if column < len(x_row):
+                out_row[uint64(column)] = math.exp(values[i] - row_max) * share
+        first += LOADS_AT_ONCE * stride
 
 
 @cache
