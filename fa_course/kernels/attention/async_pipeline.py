@@ -9,9 +9,10 @@ from fa_course.hardware import Array, Device, Kernel, view, wait_copies
 from fa_course.kernels.attention.fragment_softmax import (
     add_weighted_values,
     hide_missing_keys,
+    make_weights,
     start_softmax,
     store_output,
-    update_softmax,
+    update_maxima,
 )
 from fa_course.kernels.attention.fragments import ELEMENTS, score_tile
 from fa_course.kernels.attention.grid import over_query_tiles
@@ -60,11 +61,12 @@ def kernel(head_dim: int = 64, keys_per_tile: int = 64) -> Kernel:
             fetch_tile(v_shared, v_head, first_key, THREADS)
             score_tile(s_reg, q_shared, k_shared, warp_row)
             hide_missing_keys(s_reg, n_keys - first_key)
-            update_softmax(s_reg, row_max, row_sum, o_reg, scale * LOG2_E)
+            update_maxima(s_reg, row_max, row_sum, o_reg, scale * LOG2_E)
             wait_copies(0)
             cuda.syncthreads()  # V is complete, and everyone is done with K
             if first_key + keys_per_tile < n_keys:
                 fetch_tile(k_shared, k_head, first_key + keys_per_tile, THREADS)
+            make_weights(s_reg, row_max, row_sum, scale * LOG2_E)
             add_weighted_values(o_reg, s_reg, v_shared)
         store_output(out_head, first_row + warp_row, o_reg, row_sum)
 

@@ -89,11 +89,8 @@ def scale_row(fragments: Array, half: int, factor: float) -> None:
 
 
 @cuda.jit(device=True, forceinline=True)
-def update_softmax(s_reg: Array, row_max: Array, row_sum: Array, o_reg: Array, scale_log2: float) -> None:
-    """Turn a tile's scores into weights, and bring the sums so far to the new maximum.
-
-    `row_sum` is the lane's share only: the quad adds its shares once, at the end.
-    """
+def update_maxima(s_reg: Array, row_max: Array, row_sum: Array, o_reg: Array, scale_log2: float) -> None:
+    """Take a tile's scores into the running maxima, and bring the sums so far to the new ones."""
     for i in unroll(range(s_reg.shape[0])):
         for half in unroll(range(2)):
             new_max = quad_max(lane_max(s_reg[i], half, row_max[i, half]))
@@ -101,7 +98,13 @@ def update_softmax(s_reg: Array, row_max: Array, row_sum: Array, o_reg: Array, s
             row_max[i, half] = new_max
             row_sum[i, half] *= correction
             scale_row(o_reg[i], half, correction)
-        for j in unroll(range(s_reg.shape[1])):
+
+
+@cuda.jit(device=True, forceinline=True)
+def make_weights(s_reg: Array, row_max: Array, row_sum: Array, scale_log2: float) -> None:
+    """Turn scores into weights. `row_sum` is the lane's share only: the quad adds its shares once, at the end."""
+    for j in unroll(range(s_reg.shape[1])):
+        for i in unroll(range(s_reg.shape[0])):
             for e in unroll(range(ELEMENTS)):
                 s_reg[i, j, e] = exp2((s_reg[i, j, e] - row_max[i, half_of(e)]) * scale_log2)
                 row_sum[i, half_of(e)] += s_reg[i, j, e]

@@ -13,10 +13,11 @@ from fa_course.kernels.attention.fragment_softmax import (
     divide_by_sums,
     half_of,
     hide_scores,
+    make_weights,
     row_of,
     start_softmax,
     store_output,
-    update_softmax,
+    update_maxima,
 )
 from fa_course.kernels.attention.fragments import ELEMENTS, WORDS, multiply_values, score_tile
 from fa_course.kernels.attention.grid import score_scale
@@ -93,7 +94,8 @@ def kernel(head_dim: int = 64, tiles: Tiles = H100[64]) -> Kernel:
                 score_tile(s_reg, q_shared, k_shared, warp_row)
                 if crossed:
                     hide_scores(s_reg, int32(n_keys - first_key), int32(diagonal - first_key))
-                update_softmax(s_reg, row_max, row_sum, o_reg, scale_log2)
+                update_maxima(s_reg, row_max, row_sum, o_reg, scale_log2)
+                make_weights(s_reg, row_max, row_sum, scale_log2)
                 round_weights(p_reg, s_reg)
                 settled = maxima_are_usable(row_max, scale_log2)
             wait_copies(0)

@@ -1,0 +1,46 @@
+"""Each tensor-core step's idea shows in the emulator's counters."""
+
+import numpy as np
+import pytest
+
+import fa_course as fa
+
+Q, K, V = np.random.default_rng(0).standard_normal((3, 1, 512, 64)).astype(np.float16)
+
+
+def trace(step, *inputs, ladder="attention", **options):
+    return fa.trace_step(fa.step(ladder, step), *(inputs or (Q[:, :128], K[:, :256], V[:, :256])), **options)
+
+
+def test_tensor_cores_do_both_products():
+    after = trace("tensor_cores")
+    assert after.tensor_flops == 4 * 128 * 256 * 64
+    assert after.flops < trace("half_precision").flops / 10
+
+
+def test_register_softmax_stores_only_the_inputs_to_shared_memory():
+    inputs_bytes = 2 * (128 + 2 * 256) * 64
+    assert trace("register_softmax").shared_store_bytes == inputs_bytes < trace("tensor_cores").shared_store_bytes / 3
+
+
+def test_async_pipeline_makes_every_load_asynchronous_and_changes_nothing_else():
+    before, after = trace("register_softmax"), trace("async_pipeline")
+    assert before.async_copies == 0 and after.async_copies == after.global_load_requests
+    assert (after.global_load_sectors, after.mmas, after.bank_conflicts) == (before.global_load_sectors, before.mmas, 0)
+
+
+def test_masked_skips_the_hidden_tiles():
+    assert trace("masked", Q, K, V, causal=True).mmas * 16 == trace("masked", Q, K, V).mmas * (1 + 2 + 3 + 4)
+
+
+def test_tuned_shuffles_less_and_stores_whole_sectors():
+    before, after = (trace(step, Q[:, :128], K, V) for step in ("masked", "tuned"))
+    assert after.shuffles < before.shuffles * 0.7
+    assert after.global_store_sectors * 32 == after.global_store_bytes == before.global_store_sectors * 16
+
+
+@pytest.mark.parametrize("name", fa.steps("ablation"))
+def test_an_ablation_has_just_the_features_that_it_names(name):
+    found = trace(name, Q[:, :128, :32], K[:, :64, :32], V[:, :64, :32], ladder="ablation")
+    used = {"vectors": found.global_load16_requests, "tensor_cores": found.mmas, "async_copy": found.async_copies}
+    assert ("+".join(feature for feature, count in used.items() if count) or "none") == name
