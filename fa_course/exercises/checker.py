@@ -68,6 +68,9 @@ def _judge(task: Task, kernel: Kernel, launch: LaunchRule) -> Verdict:
     for trial in trials:
         outcome = _attempt(trial, kernel, launch, names)
         if isinstance(outcome, Verdict):
+            if (twin := _same_data_in_example_shape(trial, trials[0])) is not None:
+                again = _attempt(twin, kernel, launch, names)
+                outcome, trial = (again, twin) if isinstance(again, Verdict) else (outcome, trial)
             return _in_context(outcome, trial, trials[0])
         runs.append(Run(outcome, trial.sizes, dict(zip(task.parameters, names, strict=True))))
     for run in runs:
@@ -94,6 +97,18 @@ def _attempt(trial: Trial, kernel: Kernel, launch: LaunchRule, names: list[str])
         return Verdict("unsupported", message, "docs/emulator.md lists what a kernel may use.")
     fault = trial.fault(names, trace)
     return trace if fault is None else replace(fault, trace=trace, line=_store(trace, fault, trial, names))
+
+
+def _same_data_in_example_shape(trial: Trial, example: Trial) -> Trial | None:
+    """A case may differ from the example in its values too, and then its shape may not be to blame."""
+    sizes = dict(example.sizes)
+    for name, size in trial.sizes.items():
+        try:
+            if Trial(trial.task, {**sizes, name: size}, 0).shapes == example.shapes:
+                sizes[name] = size
+        except (ValueError, IndexError, AssertionError):  # the task has no inputs for this mixture of sizes
+            continue
+    return None if sizes in (example.sizes, trial.sizes) else Trial(trial.task, sizes, 0)
 
 
 def _in_context(fault: Verdict, trial: Trial, example: Trial) -> Verdict:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from .verdict import Line, Reading, Verdict
 
 GREEN, BLUE, GREY, ORANGE = "0,158,115", "47,128,208", "128,128,128", "213,94,0"
+COUNTED = "request|sector|wavefront|barrier|shuffle|load|store|read|write|byte|atomic|element|product|FMA"
 HEADLINES = {
     "passed": "passed",
     "unsolved": "not solved yet",
@@ -87,7 +88,7 @@ def _terms(task: Task) -> list[str]:
     terms = [f"The example has {describe(task.cases[0])}. The checker tries {len(task.cases) - 1} more cases."]
     for budget in task.budgets:
         where = f"for {describe(task.cases[budget.on])}" if budget.on else "on the example"
-        terms.append(f"Budget {where}: {budget.bound} {budget.what}.")
+        terms.append(f"Budget {where}: {_singular(f'{budget.bound} {budget.what}')}.")
     return terms
 
 
@@ -128,7 +129,13 @@ def _place(line: "Line") -> str:
 
 def _reading(reading: "Reading") -> str:
     budget = reading.budget
-    return f"{'Met' if reading.met else 'Missed'}: {number(reading.value)} {budget.what} (budget: {budget.bound})."
+    spent = _singular(f"{number(reading.value)} {budget.what}")
+    return f"{'Met' if reading.met else 'Missed'}: {spent} (budget: {budget.bound})."
+
+
+def _singular(text: str) -> str:
+    """A budget is worded in the plural, which does not suit a count of 1."""
+    return re.sub(rf"^((?:at \w+ )?1 (?:[\w-]+ ){{0,2}}?(?:{COUNTED}))s\b", r"\1", text)
 
 
 def _prose(text: str) -> str:

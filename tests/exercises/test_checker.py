@@ -123,6 +123,17 @@ def test_a_missed_budget_has_the_line_and_the_trace():
     assert verdict.line.text == "total += x[row, column]" and verdict.trace.load_sectors_per_request == 16
 
 
+def test_the_shape_is_not_blamed_for_what_the_values_do():
+    def inputs(rng, rows, d, scale):
+        return rng.standard_normal((rows, d), np.float32) * np.float32(scale)
+
+    shapes = [dict(rows=4, d=32, scale=1), dict(rows=5, d=33, scale=1000)]
+    task = replace(TASK, inputs=inputs, shapes=shapes, launch=lambda rows: (rows, 32))
+    verdict = Exercise(task).check(edited("x[row, column]", "min(x[row, column], float32(50))"))
+    assert verdict.kind == "wrong" and "not for rows = 4, d = 32, scale = 1000" in verdict.message
+    assert Exercise(task).check(edited("range(lane, d, 32)", "range(lane, 32, 32)")).kind == "shape"
+
+
 def test_source_and_names_stay_text():
     verdict = check(edited("total += x[row, column]", "total += x[row + 99, column]  # <script>alert(1)</script>"))
     assert "&lt;script&gt;" in views.verdict_html(verdict) and "<script" not in views.verdict_html(verdict)
@@ -132,7 +143,7 @@ def test_source_and_names_stay_text():
 
 def test_the_statement_gives_nothing_away(capsys):
     shown = repr(fa.exercise("row_sums")) + capsys.readouterr().out
-    assert "x.sum(axis=1)" in shown and "at most 4" in shown and "shfl" not in shown
+    assert "x.sum(axis=1)" in shown and "at most 1 load request for" in shown and "shfl" not in shown
 
 
 def test_an_unknown_exercise_suggests_a_known_one():
