@@ -13,8 +13,8 @@ from . import dispatch
 from .accuracy import Tolerance
 from .base import AUTO, Benchmark, Case, Operation, Peer, Shape, SpotCheck
 
-THREAD_COLUMNS = 8  # the longest rows for which a thread is fastest
-WARP_COLUMNS = 512  # and a warp
+THREAD_COLUMNS = 16  # the longest rows for which a thread is fastest
+WARP_COLUMNS = 256  # and a warp
 
 
 def softmax(x: Any, *, step: str | None = None, out: Any = None) -> Any:

@@ -9,7 +9,7 @@ import fa_course as fa
 from fa_course import ops
 from fa_course.hardware import EMULATED
 
-SHAPES = {"softmax": (32, 256), "transpose": (128, 128), "matmul": (128, 64, 256)}
+SHAPES = {"softmax": (32, 256), "transpose": (128, 128), "matmul": (128, 128, 256)}
 ONE_MULTIPROCESSOR = replace(EMULATED, multiprocessors=1)  # so that a small matmul gets the tiles of a large one
 
 
@@ -68,11 +68,11 @@ def test_matmul_tiled_loads_each_value_once_a_tile():
 
 
 @pytest.mark.parametrize(
-    ("step", "values"), [("tiled", 2), ("coarsened4", 5 / 4), ("coarsened8", 9 / 8), ("register_tiles", 16 / 64)]
+    ("step", "values"), [("tiled", 2), ("coarsened4", 5 / 4), ("coarsened8", 9 / 8), ("register_tiles", 24 / 128)]
 )
 def test_matmul_shared_values_for_each_multiply_add(step, values):
     counted = trace("matmul", step)
-    assert counted.fmas == 128 * 64 * 256
+    assert counted.fmas == 128 * 128 * 256
     assert counted.shared_load_bytes / 4 / counted.fmas == values
 
 
@@ -92,7 +92,7 @@ def test_matmul_double_buffered_trades_shared_memory_for_barriers():
 
 def test_matmul_tensor_cores_do_all_the_arithmetic():
     counted = trace("matmul", "tensor_cores")
-    assert counted.tensor_flops == 2 * 128 * 64 * 256 and counted.fmas == 0
+    assert counted.tensor_flops == 2 * 128 * 128 * 256 and counted.fmas == 0
     assert counted.fragment_loads == counted.mmas / 2
 
 

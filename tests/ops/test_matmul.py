@@ -45,12 +45,12 @@ def test_float32_keeps_its_range(any_backend):
 
 
 @pytest.mark.parametrize(("step", "precision"), FAST_STEPS)
-@pytest.mark.parametrize("shape", [(135, 136, 264), (129, 35, 257)], ids=["aligned", "unaligned"])
+@pytest.mark.parametrize("shape", [(125, 136, 504), (127, 35, 501)], ids=["aligned", "unaligned"])
 def test_large_tiles_on_ragged_shapes(step, precision, shape):
     """A GPU with one multiprocessor and a T4's shared memory takes the large tiles even for a small product."""
     inputs = MATMUL.make_inputs(Case(shape), precision)
     result, trace = dispatch.trace_call(MATMUL, step, inputs, replace(PROFILES["sm_75"], multiprocessors=1))
-    assert trace.launches[0].grid[1] == 2
+    assert (trace.launches[0].grid[0] == 2) == (precision == "fp32" or shape[1] % 8 == 0)
     assert_right(result, inputs, Case(shape), precision)
 
 

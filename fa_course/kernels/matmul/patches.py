@@ -12,6 +12,7 @@ from fa_course.hardware import Array, Device, load16, unroll
 from fa_course.kernels.constants import ZERO
 from fa_course.kernels.matmul.grid import count_tiles
 from fa_course.kernels.matmul.pieces import write_piece
+from fa_course.kernels.step import round_up
 from fa_course.kernels.warp import WARP
 
 VECTOR = 4  # float32 values in 16 bytes, and the side of a square
@@ -32,13 +33,14 @@ class Tiling(NamedTuple):
         return self.rows * self.columns // (self.patch_rows * self.patch_columns)
 
 
-LARGE = Tiling(128, 128, 16, 8, 16)
+LARGE = Tiling(64, 256, 16, 8, 16)
 SMALL = Tiling(64, 64, 16, 4, 8)
 
 
 def choose_tiling(out: Array, device: Device) -> Tiling:
-    """Large tiles reuse more, but small ones win when there would be too few to keep every multiprocessor busy."""
-    return LARGE if count_tiles(out, LARGE[:2]) >= 0.75 * device.multiprocessors else SMALL
+    """Large tiles are about a tenth faster, unless ragged edges and a part-empty last wave of blocks waste more."""
+    slots = round_up(count_tiles(out, LARGE[:2]), 2 * device.multiprocessors)  # two blocks fit a multiprocessor
+    return LARGE if out.size >= 0.89 * slots * LARGE.rows * LARGE.columns else SMALL
 
 
 @cuda.jit(device=True, forceinline=True)
@@ -47,7 +49,7 @@ def place_of_patch(out_reg: Array, tile_columns: int) -> tuple[int, int]:
     warp, lane = uint32(cuda.threadIdx.x) // WARP, uint32(cuda.threadIdx.x) % WARP
     warp_rows, warp_columns = LANE_ROWS * out_reg.shape[0], LANE_COLUMNS * out_reg.shape[1]
     warps_across = tile_columns // warp_columns
-    # Shared memory serves 16-byte loads twice as fast when lanes pair up on an address. So each 4 lanes form a 2 x 2.
+    # Each 4 lanes form a 2 x 2, so that they pair up on an address in both tiles.
     lane_row, lane_column = lane // 16 * 2 + lane % 2, lane // 2 % LANE_COLUMNS
     return (
         warp // warps_across * warp_rows + lane_row * VECTOR,

@@ -36,8 +36,10 @@ class Tiling(NamedTuple):
         return 2 * 2 * (self.rows * (self.depth + VECTOR) + self.depth * (self.columns + VECTOR))
 
 
-LARGE = Tiling(128, 256, 32, 64, 64)
+LARGE = Tiling(128, 256, 64, 64, 64)
+SHALLOW = LARGE._replace(depth=32)  # fits in 64 KiB
 SMALL = Tiling(64, 64, 64, 32, 32)
+STATIC_BYTES = LARGE.threads // WARP * FRAGMENT * FRAGMENT * 4  # out_shared
 
 
 @cuda.jit(device=True, forceinline=True)
@@ -122,12 +124,13 @@ def kernel(tiling: Tiling = LARGE, aligned: bool = True) -> Kernel:
 
 def choose_tiling(out: Array, device: Device) -> Tiling:
     """Large tiles reuse more, but small ones win when there would be too few to keep every multiprocessor busy."""
-    return LARGE if count_tiles(out, LARGE[:2]) >= 0.5 * device.multiprocessors else SMALL
+    if count_tiles(out, LARGE[:2]) < 0.5 * device.multiprocessors:
+        return SMALL
+    return LARGE if LARGE.shared_bytes + STATIC_BYTES <= device.shared_bytes_per_block else SHALLOW
 
 
 def plan(a: Array, b: Array, out: Array, device: Device) -> list[Launch]:
-    tiling = choose_tiling(out, device)
+    aligned = rows_are_aligned(a, b)
+    tiling = choose_tiling(out, device) if aligned else SMALL  # or single elements would spill registers
     tile = (tiling.rows, tiling.columns)
-    return over_output_tiles(
-        kernel(tiling, rows_are_aligned(a, b)), (a, b, out), tile, tiling.threads, tiling.shared_bytes
-    )
+    return over_output_tiles(kernel(tiling, aligned), (a, b, out), tile, tiling.threads, tiling.shared_bytes)
