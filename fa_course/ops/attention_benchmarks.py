@@ -64,6 +64,13 @@ BENCHMARKS = (
         (),
     ),
     Benchmark("waves", [Case((1, h, 256, 64)) for h in range(66, 661, 66)], ("shared_tiles", "flash_v1"), ()),
+    Benchmark("occupancy", [Case((1, h, 256, 64)) for h in range(33, 430, 33)], ("register_tiles", "shared_reuse"), ()),
+    Benchmark(
+        "few_keys",
+        [Case((16, 8, 2048, nk, 64)) for nk in (16, 32, 64, 128, 512)],
+        ("double_buffered", "half_precision"),
+        (),
+    ),
     Benchmark("long", [Case((4, 32, 4096, 64)), Case((4, 16, 4096, 128))], FP16_LADDER[1:], FLASH),
     Benchmark(
         "causal",
