@@ -44,7 +44,10 @@ def trace(kernel: Any, *, device: Device = EMULATED, limit: float | None | Liter
     """
     function = getattr(kernel, "py_func", kernel)
     if not isinstance(function, FunctionType):
-        raise TypeError(f"kernel must be a function decorated with @cuda.jit, not {type(kernel).__name__}")
+        raise TypeError(
+            f"kernel must be a function decorated with @cuda.jit, not {type(kernel).__name__}: "
+            "write fa.trace(kernel)[grid, block](*args)"
+        )
     if limit == "default":
         limit = _default_limit()
     elif limit is not None and not (isinstance(limit, int | float) and limit > 0):

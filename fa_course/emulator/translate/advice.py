@@ -28,14 +28,16 @@ IMPORTS = {
 def for_undefined(name: str, variables: Iterable[str]) -> str:
     if name in IMPORTS:
         return f"Run `{IMPORTS[name].format(name)}` first."
-    if name in ("threadIdx", "blockIdx", "blockDim", "gridDim", "grid", "syncthreads", "syncwarp"):
-        return f"Write `cuda.{name}`."
+    if name.lstrip("_") in ("threadIdx", "blockIdx", "blockDim", "gridDim", "grid", "syncthreads", "syncwarp"):
+        return f"Write `cuda.{name.lstrip('_')}`."
     if len(name) > 2 and hasattr(math, name):
         return f"Write `math.{name}`, after `import math`."
     return _did_you_mean(name, variables) or "Check its spelling, and define or import it first."
 
 
 def for_attribute(name: str, known: Iterable[str]) -> str:
+    if name in ("max", "min", "abs"):
+        return f"Python's own `{name}(...)` works on numbers in a kernel."
     return _did_you_mean(name, known) or SEE_THE_MANUAL
 
 
@@ -46,6 +48,10 @@ def for_call(name: str, callee: Kind | None = None) -> str:
         return f"Index an array with square brackets: `{name}[i]`."
     if last in ("shape", "size", "ndim", "T"):
         return f"`.{last}` is not a function: leave the brackets out."
+    if name == "cuda.synchronize":
+        return "That makes the host wait for the GPU. The barrier inside a kernel is `cuda.syncthreads()`."
+    if last == "where":
+        return "Write `a if condition else b`."
     if last == "astype":
         return "Convert one number at a time, as in `float32(value)`."
     return ALLOCATE if last in ALLOCATORS else WRITE_THE_LOOP if last in REDUCTIONS else SEE_THE_MANUAL

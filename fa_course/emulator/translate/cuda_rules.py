@@ -81,9 +81,8 @@ def _declaration(shape: Value, dtype: Value, alignment: Value) -> tuple[tuple[in
     if any(size.value < 0 for size in sizes):
         raise unsupported("the shape of a shared or local array cannot be negative.")
     if not isinstance(dtype.kind, DType):
-        raise unsupported(
-            f"an array's dtype must be a type such as float32, not {dtype.kind}.", "Import it from numba."
-        )
+        fix = "Give the shape as one tuple and then the type, as in `((8, 8), float32)`."
+        raise unsupported(f"an array's dtype must be a type such as float32, not {dtype.kind}.", fix)
     element = np.dtype(dtype.kind.dtype)
     boundary = element.itemsize if alignment.kind == NONE else getattr(alignment.kind, "value", None)
     if not isinstance(boundary, int) or boundary <= 0 or boundary & (boundary - 1):
