@@ -117,6 +117,8 @@ def axis_label(axis: ShapeAxis, row: Measurement) -> str:
 def problem(rows: Collection[Measurement]) -> str:
     """What some rows' problems have in common, such as "attention: heads 8, d 64, causal"."""
     first = next(iter(rows))
+    if all(row.kind == "demo" and len(row.shape) == 1 for row in rows):
+        return f"arrays of {first.shape[0]:,} float32" if all(row.shape == first.shape for row in rows) else ""
     parts = []
     if all(len(row.shape) == len(first.shape) for row in rows):
         fixed = [i for i, size in enumerate(first.shape) if all(row.shape[i] == size for row in rows)]

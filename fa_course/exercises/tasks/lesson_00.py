@@ -41,7 +41,9 @@ SMOOTH = Task(
     skeleton="""
         @cuda.jit
         def smooth(x, out):
-            ...  # find this thread's element and, if there is one, store its mean
+            i = ...  # which element is this thread's?
+            if ...:  # is there such an element?
+                out[i] = ...
     """,
     hints=[
         "`cuda.grid(1)` is the thread's number in the whole grid.",

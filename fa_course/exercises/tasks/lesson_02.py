@@ -38,9 +38,9 @@ TOP_WEIGHT = Task(
     timed=dict(nq=32768, nk=64, around=0),
     budgets=[
         Budget(
-            "loads of each score",
-            lambda run: run.of("scores").global_load_bytes / (4 * run.nq * run.nk),
-            at_most=2.25,
+            "passes over the scores",
+            lambda run: round(run.of("scores").global_load_bytes / (4 * run.nq * run.nk)),
+            at_most=2,
             blame="global_load_bytes",
             advice="Two passes over the row are enough. Once you have the maximum and the sum, what is the top weight?",
         )
@@ -90,7 +90,7 @@ TOP_WEIGHT = Task(
             "out[row] = float32(1) / row_sum",
             "top = float32(0)\n        for key in range(nk):\n"
             "            top = max(top, math.exp(scores[row, key] - row_max) / row_sum)\n        out[row] = top",
-            "loads of each score",
+            "passes over the scores",
         ),
     ],
 )

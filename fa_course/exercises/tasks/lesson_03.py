@@ -23,7 +23,7 @@ WEIGHTED_VALUES = Task(
     statement="""
         The weights `p` have shape `(nq, nk)` and the values `v` have shape `(nk, 8)`. Compute `out = p @ v` with a
         thread for each row. Before you write anything, look across the warp: how many sectors does one request for `p`
-        cost, and one for `v`? The budget leaves room for the dear one only once for each key.
+        cost, and one for `v`? The budget leaves room for the costly one only once for each key.
     """,
     spec=spec,
     inputs=inputs,
