@@ -28,7 +28,7 @@ def tile_width(head_dim: int) -> int:
 def keys_that_fit(keys: int, head_dim: int, shared_bytes: Callable[[int, int], int], device: Device) -> int:
     """Halve a tile's keys until `shared_bytes(head_dim, keys)` is within the device's limit."""
     while keys > FRAGMENT and shared_bytes(head_dim, keys) > device.shared_bytes_per_block:
-        keys //= 2
+        keys = round_up(keys // 2, FRAGMENT)
     return keys
 
 

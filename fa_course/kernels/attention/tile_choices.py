@@ -5,6 +5,8 @@ from typing import NamedTuple
 from fa_course.hardware import Device
 from fa_course.kernels.attention.half_tiles import keys_that_fit, tile_width
 
+BUFFERS = 1  # for K, and as many for V
+
 
 class Tiles(NamedTuple):
     """A block's share of the work."""
@@ -12,6 +14,7 @@ class Tiles(NamedTuple):
     warps: int
     rows_per_warp: int
     keys_per_tile: int
+    blocks: int = 2  # that a multiprocessor must have registers for
 
     @property
     def rows_per_block(self) -> int:
@@ -19,11 +22,11 @@ class Tiles(NamedTuple):
 
     @property
     def name(self) -> str:
-        """As in "4x32x64": warps, query rows a warp, keys a tile."""
-        return "x".join(map(str, self))
+        """As in "4x32x64-2": warps, query rows a warp, keys a tile, and blocks."""
+        return "{}x{}x{}-{}".format(*self)
 
     def shared_bytes(self, head_dim: int) -> int:
-        return 2 * (self.rows_per_block + 2 * self.keys_per_tile) * tile_width(head_dim)
+        return 2 * (self.rows_per_block + 2 * BUFFERS * self.keys_per_tile) * tile_width(head_dim)
 
     def fitted(self, head_dim: int, device: Device) -> "Tiles":
         """The same, with fewer keys a tile if the device's shared memory has no room for them."""
@@ -32,8 +35,8 @@ class Tiles(NamedTuple):
 
 
 CANDIDATES = (
-    Tiles(4, 16, 64), Tiles(4, 16, 128), Tiles(8, 16, 64), Tiles(2, 32, 64), Tiles(4, 32, 32), Tiles(4, 32, 64),
-    Tiles(4, 32, 128), Tiles(4, 48, 64),
+    Tiles(4, 16, 64), Tiles(8, 16, 64), Tiles(4, 32, 32), Tiles(4, 32, 48), Tiles(4, 32, 64), Tiles(4, 32, 128),
+    Tiles(4, 32, 48, 3), Tiles(4, 32, 64, 3),
 )  # fmt: skip
 
 # What the search found on an H100, for d up to 64 and up to 128.

@@ -1,4 +1,4 @@
-"""`masked`, with tiles searched for the GPU, a quicker softmax, long blocks first and whole lines of output."""
+"""`masked`, with tiles searched for the GPU, maxima that seldom move, long blocks first and whole lines of output."""
 
 from functools import cache
 
@@ -9,20 +9,20 @@ from numba.types import float16
 from fa_course.hardware import Array, Device, Kernel, load16, store16, store_pair, unroll, view, wait_copies
 from fa_course.kernels.attention.block_order import heads_per_group, longest_first
 from fa_course.kernels.attention.fragment_softmax import (
+    add_weighted_values,
     column_of,
     divide_by_sums,
     half_of,
     hide_scores,
-    make_weights,
     row_of,
     start_softmax,
     store_output,
     update_maxima,
 )
-from fa_course.kernels.attention.fragments import ELEMENTS, WORDS, multiply_values, score_tile
+from fa_course.kernels.attention.fragments import ELEMENTS, clear, score_tile
 from fa_course.kernels.attention.grid import score_scale
 from fa_course.kernels.attention.half_tiles import FRAGMENT, LANES_PER_ROW, RUN, VECTOR, fetch_tile, tile_width
-from fa_course.kernels.attention.quick_softmax import maxima_are_usable, round_weights, try_old_maxima
+from fa_course.kernels.attention.lazy_softmax import make_shifted_weights, old_maxima_will_do, subtract_maxima
 from fa_course.kernels.attention.tile_choices import H100, Tiles, shipped_tiles
 from fa_course.kernels.constants import LOG2_E
 from fa_course.kernels.step import Launch, ceil_div
@@ -51,10 +51,10 @@ def store_through_shared(out: Array, first_row: int, o_reg: Array, row_sum: Arra
 @cache
 def kernel(head_dim: int = 64, tiles: Tiles = H100[64]) -> Kernel:
     threads, rows_per_block, width = tiles.warps * WARP, tiles.rows_per_block, tile_width(head_dim)
-    _, rows_per_warp, keys_per_tile = tiles
+    rows_per_warp, keys_per_tile = tiles.rows_per_warp, tiles.keys_per_tile
     down, keys_across, columns_across = (ceil_div(n, FRAGMENT) for n in (rows_per_warp, keys_per_tile, head_dim))
 
-    @cuda.jit(launch_bounds=(threads, 2))
+    @cuda.jit(launch_bounds=(threads, tiles.blocks))
     def attention(q: Array, k: Array, v: Array, out: Array, scale: float, query_offset: int, group_size: int) -> None:
         n_queries, n_keys = int32(q.shape[1]), int32(k.shape[1])  # positions within a head take 32 bits
         head, tile = longest_first(q.shape[0], (n_queries + rows_per_block - 1) // rows_per_block, group_size)
@@ -63,46 +63,46 @@ def kernel(head_dim: int = 64, tiles: Tiles = H100[64]) -> Kernel:
         q_head, out_head = view(q, (head, 0, 0), (n_queries, head_dim)), view(out, (head, 0, 0), (n_queries, head_dim))
         k_head, v_head = view(k, (kv_head, 0, 0), (n_keys, head_dim)), view(v, (kv_head, 0, 0), (n_keys, head_dim))
         keys_seen = int32(max(min(n_keys, first_row + query_offset + rows_per_block), 1))  # by the block's last row
-        # The last key that the warp's first row sees. The shuffle tells the compiler that all lanes agree.
-        diagonal = int32(min(first_row + query_offset + cuda.shfl_sync(ALL_LANES, int32(warp_row), 0), n_keys - 1))
+        top_row = first_row + cuda.shfl_sync(ALL_LANES, int32(warp_row), 0)  # the compiler learns that all lanes agree
+        diagonal = int32(min(top_row + query_offset, n_keys - 1))  # the last key that the warp's first row sees
+        warp_keys = int32(diagonal + rows_per_warp if top_row < n_queries else 0)  # from here on, the warp sees none
 
         shared = cuda.shared.array(0, float16, alignment=32)
         q_shared = view(shared, 0, (rows_per_block, width))
         k_shared = view(shared, q_shared.size, (keys_per_tile, width))
         v_shared = view(shared, q_shared.size + k_shared.size, (keys_per_tile, width))
         s_reg = cuda.local.array((down, keys_across, ELEMENTS), float32)
-        p_reg = cuda.local.array((down, keys_across, WORDS), uint32)
         o_reg = cuda.local.array((down, columns_across, ELEMENTS), float32)
         row_max = cuda.local.array((down, 2), float32)
         row_sum = cuda.local.array((down, 2), float32)
+        shifts = cuda.local.array((down, 2), float32)
 
         fetch_tile(q_shared, q_head, first_row, threads)
         fetch_tile(k_shared, k_head, 0, threads)
         start_softmax(row_max, row_sum, o_reg)
-        first_key, settled, scale_log2 = int32(0), False, scale * LOG2_E
+        first_key, scale_log2 = int32(0), scale * LOG2_E
         while first_key < keys_seen:
             next_key = int32(first_key + keys_per_tile)
-            crossed = next_key > diagonal + 1  # by the edge or by the diagonal
+            seen, crossed = first_key < warp_keys, next_key > diagonal + 1  # crossed by the edge or by the diagonal
             wait_copies(0)
             cuda.syncthreads()  # K is complete, and everyone is done with the last V
             fetch_tile(v_shared, v_head, first_key, threads)
-            done = False
-            if settled and not crossed:
+            if seen:
                 score_tile(s_reg, q_shared, k_shared, warp_row)
-                done = try_old_maxima(p_reg, s_reg, row_max, row_sum, scale_log2)
-            if not done:
-                score_tile(s_reg, q_shared, k_shared, warp_row)
-                if crossed:
-                    hide_scores(s_reg, int32(n_keys - first_key), int32(diagonal - first_key))
-                update_maxima(s_reg, row_max, row_sum, o_reg, scale_log2)
-                make_weights(s_reg, row_max, row_sum, scale_log2)
-                round_weights(p_reg, s_reg)
-                settled = maxima_are_usable(row_max, scale_log2)
+            else:
+                clear(s_reg)  # or the compiler would keep the last tile's alive
             wait_copies(0)
             cuda.syncthreads()  # V is complete, and everyone is done with K
             if next_key < keys_seen:
                 fetch_tile(k_shared, k_head, next_key, threads)
-            multiply_values(o_reg, p_reg, v_shared)
+            if seen:
+                if not old_maxima_will_do(shifts, s_reg, row_max, scale_log2) or crossed:
+                    if crossed:
+                        hide_scores(s_reg, int32(n_keys - first_key), int32(diagonal - first_key))
+                    update_maxima(s_reg, row_max, row_sum, o_reg, scale_log2)
+                    subtract_maxima(shifts, s_reg, row_max)
+                make_shifted_weights(s_reg, shifts, row_sum, scale_log2)
+                add_weighted_values(o_reg, s_reg, v_shared)
             first_key = next_key
 
         if head_dim % VECTOR == 0:

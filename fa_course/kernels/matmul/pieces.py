@@ -47,6 +47,21 @@ def fetch_vectors(x_reg: Array, x: Array, first_row: int, first_column: int, til
 
 
 @cuda.jit(device=True, forceinline=True)
+def fetch_whole(x_reg: Array, x: Array, first_row: int, first_column: int, tile_columns: int, threads: int) -> None:
+    """`fetch_vectors` for an x of whole tiles. With no branch, the compiler can mix its loads with the arithmetic.
+
+    Past the edge it loads the last tile again.
+    """
+    n_rows, n_columns = uint32(x.shape[0]), uint32(x.shape[1])
+    top = uint32(min(uint32(first_row), uint32(n_rows - x_reg.size * threads // tile_columns)))
+    left = uint32(min(uint32(first_column), uint32(n_columns - tile_columns)))
+    i, j = place_of_piece(x_reg, 0, tile_columns, threads)
+    mine = view(x, (top + i, left + j), (n_rows, n_columns))
+    for piece in unroll(range(x_reg.shape[0])):
+        store16(x_reg, (piece, 0), load16(mine, (piece * (threads * x_reg.shape[1] // tile_columns), 0)))
+
+
+@cuda.jit(device=True, forceinline=True)
 def fetch_elements(x_reg: Array, x: Array, first_row: int, first_column: int, tile_columns: int, threads: int) -> None:
     """Like `fetch_vectors`, an element at a time: for rows that are not aligned."""
     n_rows, n_columns = uint32(x.shape[0]), uint32(x.shape[1])

@@ -11,7 +11,7 @@ STEPS = ladder(
         Step(
             name=tiles.name,
             lesson=23,
-            idea="{} warps of {} rows, and up to {} keys a tile".format(*tiles),
+            idea="{} warps of {} rows, up to {} keys a tile, and registers for {} blocks".format(*tiles),
             features=ATTENTION["tuned"].features,
             precisions=("fp16",),
             file="candidate",
