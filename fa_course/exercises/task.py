@@ -157,6 +157,14 @@ class Task:
         return namespace[self.name]
 
 
+def call_with_sizes(function: Callable[..., Any], sizes: Sizes) -> Any:
+    """Give a function the sizes that it names or, if it has other names for them, all of them in order."""
+    names = list(inspect.signature(function).parameters)
+    if set(names) <= set(sizes):
+        return function(**{name: sizes[name] for name in names})
+    return function(**sizes) if set(sizes) <= set(names) else function(*sizes.values())
+
+
 def dedent(text: str) -> str:
     return textwrap.dedent(text).strip()
 

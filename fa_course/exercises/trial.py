@@ -1,6 +1,5 @@
 """One case of a task: its arguments, and what is wrong with them once a kernel has run."""
 
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from fa_course.emulator import Trace
 
-from .task import Sizes, Task
+from .task import Sizes, Task, call_with_sizes
 from .verdict import Verdict
 
 TOLERANCE = {"fp32": 1e-4, "fp16": 4e-3}
@@ -36,16 +35,8 @@ class Trial:
         return [np.shape(arg) for arg in self.args]
 
     def configuration(self, launch: LaunchRule) -> tuple[Any, ...]:
-        """What goes between a launch's square brackets. A function gets the sizes by name, or else in order."""
-        given: Any = launch
-        if callable(launch):
-            names = list(inspect.signature(launch).parameters)
-            if set(names) <= set(self.sizes):
-                given = launch(**{name: self.sizes[name] for name in names})
-            elif set(self.sizes) <= set(names):
-                given = launch(**self.sizes)
-            else:
-                given = launch(*self.sizes.values())
+        """What goes between a launch's square brackets."""
+        given = call_with_sizes(launch, self.sizes) if callable(launch) else launch
         if not isinstance(given, tuple | list) or not 2 <= len(given) <= 4:
             raise ValueError(f"it gave {given!r}, not (grid, block)")
         return given[0], given[1], 0, given[-1] if len(given) > 2 else 0

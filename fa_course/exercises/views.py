@@ -12,7 +12,7 @@ from markdown_it import MarkdownIt
 
 from fa_course.emulator import markup
 
-from .task import Task, describe, number
+from .task import Task, call_with_sizes, describe, number
 
 if TYPE_CHECKING:
     from .verdict import Line, Reading, Verdict
@@ -77,7 +77,7 @@ def task_html(task: Task) -> str:
 
 
 def _listings(task: Task) -> list[tuple[str, Callable[..., Any]]]:
-    shared = ", and the bytes of dynamic shared memory" if len(task.launch(**task.cases[0])) > 2 else ""
+    shared = ", and the bytes of dynamic shared memory" if len(call_with_sizes(task.launch, task.cases[0])) > 2 else ""
     return [
         (f"`{task.name}({', '.join(task.parameters)})` must write what this NumPy function returns:", task.spec),
         (f"It is launched with this grid and block{shared}:", task.launch),

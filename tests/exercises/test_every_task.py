@@ -6,6 +6,7 @@ import pytest
 
 from fa_course.exercises import Exercise, catalogue, cells, views
 from fa_course.exercises.checker import judge
+from fa_course.exercises.task import call_with_sizes
 from fa_course.exercises.trial import Trial
 from fa_course.paths import notebooks_dir
 from fa_course.runtime import compiler
@@ -41,7 +42,7 @@ def test_the_task_is_complete(lesson):
     for task in catalogue.tasks_of(lesson):
         assert len(task.shapes) >= 3 and len(task.wrong) >= 2 and task.hints, task.name
         assert all(budget.advice for budget in task.budgets), task.name
-        assert task.launch(**task.timed)
+        assert call_with_sizes(task.launch, task.timed)
         assert "def " in views.task_text(task) and task.name in views.task_html(task)
 
 
