@@ -105,7 +105,7 @@ LOGSUMEXP = Task(
     wrong=[
         Wrong("my_sum * math.exp(my_max - new_max) +", "my_sum +", "wrong"),
         Wrong("warp_sum(my_sum * math.exp(my_max - row_max))", "warp_sum(my_sum)", "wrong"),
-        Wrong("= LOWEST, float32(0)", "= float32(0), float32(0)", "shape"),
+        Wrong("= LOWEST, float32(0)", "= float32(0), float32(0)", "wrong"),
         Wrong("max(my_max, value)", "max(my_max, x[row, column])", "reads of each element of `x`"),
         Wrong(
             "range(lane, x.shape[1], 32)",

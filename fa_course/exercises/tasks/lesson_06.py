@@ -103,7 +103,7 @@ SOFTMAX_TIMES_V = Task(
     wrong=[
         Wrong("o * rescale", "o", "wrong"),
         Wrong("row_sum * rescale", "row_sum", "wrong"),
-        Wrong(("if score > row_max:", "score - row_max"), ("if False:", "score"), "shape"),
+        Wrong(("if score > row_max:", "score - row_max"), ("if False:", "score"), "nan"),
         Wrong(
             "    for key in range(s.shape[1]):\n",
             "    for key in range(s.shape[1]):\n        row_max = max(row_max, s[row, key])\n"

@@ -98,7 +98,7 @@ ROOT_MEAN_SQUARE = Task(
         each number that it loads, so memory is its limit, and here half the bytes are worth having.
     """,
     wrong=[
-        Wrong("float32(halves[e])", "halves[e]", "nan"),
+        Wrong("float32(halves[e])", "halves[e]", "wrong"),
         Wrong("float32(halves[e])", "float32(x[row, column + e])", REQUESTS),
         Wrong("range(8 * lane, d, 256)", "range(4 * lane, d, 128)", "misaligned"),
         Wrong("total / float32(d)", "total / d", "float64"),
