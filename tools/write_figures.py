@@ -1,0 +1,193 @@
+"""Write the recorded results into the README and docs/results.md, and draw the README's chart.
+
+    python tools/write_figures.py
+
+A page marks each place with `<!-- figures: NAME -->` and `<!-- end -->`. NAME is a function of `BLOCKS`, or
+`LADDER/BENCHMARK` for the table of a named benchmark.
+"""
+
+import math
+import re
+import statistics
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import fa_course as fa
+from fa_course import ops
+from fa_course.bench import Measurement, Results, recorded
+from fa_course.bench.selection import standard_heats
+from fa_course.paths import write_atomically
+
+ROOT = Path(__file__).resolve().parent.parent
+PAGES = (ROOT / "README.md", ROOT / "docs" / "results.md")
+CHART = ROOT / "docs" / "ladder.png"
+PLACE = re.compile(r"(<!-- figures: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+
+def rows(ladder: str, name: str) -> Results:
+    """The recorded rows of a named benchmark."""
+    operation = ops.operation(ladder)
+    (benchmark,) = (benchmark for benchmark in operation.benchmarks if benchmark.name == name)
+    return recorded.look_up(standard_heats(operation, [benchmark]), recorded.read(ladder))
+
+
+def markdown(header: Iterable[str], lines: Iterable[Iterable[str]]) -> str:
+    header = list(header)
+    return "".join(f"| {' | '.join(line)} |\n" for line in (header, ["---"] * len(header), *lines))
+
+
+def figure(value: float | None, form: str) -> str:
+    return "no time" if value is None or math.isnan(value) else form.format(value)
+
+
+def times(ratio: float | None) -> str:
+    return figure(ratio, "{:.0f}x" if ratio and ratio >= 20 else "{:.2f}x")
+
+
+def span(values: Iterable[float], form: Callable[[float], str] = times) -> str:
+    found = sorted(values) or [math.nan]
+    return " to ".join(dict.fromkeys(map(form, (found[0], found[-1]))))
+
+
+def percent(share: float) -> str:
+    return figure(share, "{:.0%}")
+
+
+def ratios(results: Results, name: str, baseline: str) -> list[float]:
+    return [ratio for _, ratio in results.speedups(name, baseline)]
+
+
+def problem(row: Measurement) -> str:
+    options = [name if value is True else f"{name}={value}" for name, value in row.options.items()]
+    return ", ".join([" x ".join(map(str, row.shape)), *options])
+
+
+def table(results: Results) -> str:
+    """A line for each step of one problem, or a line of milliseconds for each of several problems."""
+    cases = list(dict.fromkeys(row.case for row in results))
+    if len(cases) == 1:
+        lines = [
+            (row.label, row.precision, f"{row.ms:.4g}", f"{row.rate:.4g}", percent(row.share))
+            + tuple(times(ratio) if ratio else "" for ratio in (row.vs_predecessor, row.vs_pytorch))
+            for row in results
+        ]
+        return markdown(("", "precision", "ms", results[0].unit, "of ceiling", "vs predecessor", "vs PyTorch"), lines)
+    cells = {(row.case, row.name): f"{row.ms:.4g}" for row in results}
+    names = {row.case: problem(row) for row in results}
+    body = [(names[case], *(cells.get((case, name), "") for name in results.names)) for case in cases]
+    return markdown(("shape (times in ms)", *(f"`{name}`" for name in results.names)), body)
+
+
+def paper_grid() -> Results:
+    return rows("attention", "grid") + rows("attention", "grid_causal")
+
+
+def machine() -> str:
+    results = rows("attention", "ladder")
+    assert results.environment and results.ceilings
+    versions = ", ".join(f"{name} {version}" for name, version in results.environment.versions.items())
+    best = results.ceilings
+    return (
+        f"{results.environment.gpu}, on {results.environment.date[:10]}, with {versions}. Its measured ceilings are "
+        f"{best.copy_gbs:.0f} GB/s for a copy, {best.fp32_tflops:.0f} TFLOP/s in fp32 and {best.tensor_tflops:.0f} "
+        "TFLOP/s on tensor cores.\n"
+    )
+
+
+def headline() -> str:
+    ladder, grid = rows("attention", "ladder"), paper_grid()
+    fp32 = ladder.filter(precision="fp32")
+    return markdown(
+        ("forward pass", "against", "speed"),
+        [
+            ("`tuned`, fp16, (16, 8, 1024, 64)", "`naive`", times(ladder["naive"].ms / ladder["tuned"].ms)),
+            (
+                "`fa.attention`, fp16, d = 64 and 128, n = 1024 to 16384, causal and not",
+                "PyTorch's FlashAttention-2",
+                f"{times(grid.speedup('auto', 'sdpa_flash'))} ({span(ratios(grid, 'auto', 'sdpa_flash'))})",
+            ),
+            ("the same", "PyTorch's cuDNN backend", times(grid.speedup("auto", "sdpa_cudnn"))),
+            ("`fa.attention`, fp32, (16, 8, 1024, 64)", "PyTorch's SDPA", times(fp32.speedup("masked_fp32", "sdpa"))),
+        ],
+    )
+
+
+def ragged_cost() -> list[float]:
+    auto = rows("attention", "ragged").filter("auto")
+    rates = {row.shape[2:]: row.tflops for row in auto}
+    return [rates[4096, d] / rates[n, d] - 1 for n, d in rates if n == 4000 and (4096, d) in rates]
+
+
+def summary() -> str:
+    ladder, grid, wide = rows("attention", "ladder"), paper_grid(), rows("attention", "wide")
+    fp32, unfused = ladder.filter(precision="fp32"), rows("attention", "unfused")
+    three = ladder.filter(precision="fp16") + rows("attention", "long")
+    errors = {(row.case, row.name): row.error or math.nan for row in grid}
+    error_ratios = [error / errors[case, "sdpa_flash"] for (case, name), error in errors.items() if name == "auto"]
+    matmul, cross = rows("matmul", "ladder"), rows("attention", "cross_attention")
+    lines = [
+        ("`double_buffered` against eager attention", times(fp32.speedup("double_buffered", "eager"))),
+        ("FlashAttention-2's loop order against `flash_v1`", times(fp32.speedup("shared_tiles", "flash_v1"))),
+        ("`async_pipeline` against flash, on three shapes", span(ratios(three, "async_pipeline", "sdpa_flash"))),
+        ("`fa.attention`'s fp16 error over that of flash", span(error_ratios)),
+        ("extra time for each FLOP at n = 4000, against 4096", span(ragged_cost(), "{:.1%}".format)),
+        ("fp32 matmul against cuBLAS", times(matmul["double_buffered"].vs_pytorch)),
+        ("fp16 matmul against cuBLAS", times(matmul["tensor_cores"].vs_pytorch)),
+        ("transpose, as a share of a copy's bandwidth", percent(rows("transpose", "ladder")["padded"].share)),
+        ("softmax against `torch.softmax`", times(rows("softmax", "ladder")["block_online"].vs_pytorch)),
+        ("`unfused` against eager attention", times(unfused.speedup("unfused", "eager"))),
+        ("`unfused` against `unfused_naive`", times(unfused.speedup("unfused", "unfused_naive"))),
+        ("`wide_vectorized` against SDPA", times(wide.speedup("wide_vectorized", "sdpa"))),
+        ("`wide_vectorized` against `wide_naive`", times(wide.speedup("wide_vectorized", "wide_naive"))),
+        ("cross-attention against SDPA, geometric mean", times(cross.speedup("auto", "sdpa"))),
+    ]
+    for name, title in (("rope", "RoPE"), ("geglu", "GeGLU")):
+        for benchmark, precision in (("ladder", "fp32"), ("fp16", "fp16")):
+            results = rows(name, benchmark)
+            shares = span((row.share for row in results.filter("fused")), percent)
+            gains = span(ratios(results, "fused", "eager"))
+            lines.append((f"{title} in {precision}: share of a copy's bandwidth; against eager", f"{shares}; {gains}"))
+    return markdown(("comparison", "result"), lines)
+
+
+def grid() -> str:
+    results = paper_grid()
+    by_case = {(row.case, row.name): row for row in results}
+    lines = [
+        (problem(row), *(f"{by_case[row.case, name].tflops:.0f}" for name in ("auto", "sdpa_flash", "sdpa_cudnn")))
+        + (times(ratio),)
+        for row, ratio in results.speedups("auto", "sdpa_flash")
+    ]
+    return markdown(("shape (speeds in TFLOP/s)", "`fa.attention`", "flash", "cuDNN", "against flash"), lines)
+
+
+def spread() -> str:
+    spreads = [row.spread for name in ops.operations() for row in recorded.read(name) if len(row.rounds) > 1]
+    middle, high = statistics.median(spreads), statistics.quantiles(spreads, n=20)[-1]
+    return (
+        f"A row's five rounds span {middle:.1%} of their median in the middle case, and under {high:.0%} in 19 of 20.\n"
+    )
+
+
+BLOCKS = {block.__name__: block for block in (machine, headline, summary, grid, spread)}
+
+
+def refreshed(page: str) -> str:
+    """A page with each of its marked places filled from data/results."""
+
+    def fill(match: re.Match[str]) -> str:
+        name = match[2]
+        return match[1] + (BLOCKS[name]() if name in BLOCKS else table(rows(*name.split("/")))) + match[3]
+
+    return PLACE.sub(fill, page)
+
+
+def main() -> None:
+    for path in PAGES:
+        write_atomically(path, refreshed(path.read_text(encoding="utf-8")))
+    ladder = rows("attention", "ladder").filter(where=lambda row: row.name not in ("flash_v1", "masked_fp32", "eager"))
+    fa.show.ladder(ladder, title="From naive attention to FlashAttention-2 and past it").save(CHART)
+
+
+if __name__ == "__main__":
+    main()
