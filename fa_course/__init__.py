@@ -35,6 +35,7 @@ _ON_FIRST_USE = {
     "benchmark": "bench",
     "ceilings": "bench",
     "load_results": "bench",
+    "recorded_results": "bench.api",
     "time_kernel": "bench",
     "timing_demo": "bench",
     "tune": "bench.tuning",

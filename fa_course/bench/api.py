@@ -82,6 +82,11 @@ def unrecorded_advice(results: Results, folder: Path | None = None) -> list[str]
     return lines + [f"{names[0]} was recorded at {', '.join(known)}."] * bool(known)
 
 
+def recorded_results(ladder: str) -> Results:
+    """All that was recorded for a ladder, whether or not this machine has a GPU."""
+    return recorded.read(ops.operation(ladder).name)
+
+
 def ceilings(*, fresh: bool = False) -> Ceilings:
     """The best copy bandwidth, fp32 rate and tensor-core rate of this GPU. With no GPU, those that were recorded."""
     if backend() == "gpu":
