@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fa_course.exercises.task import Budget, Task, Wrong
+from fa_course.exercises.task import Budget, StepToBeat, Task, Wrong
 
 
 def spec(x: np.ndarray) -> np.ndarray:
@@ -35,6 +35,7 @@ QUARTER_TURN = Task(
         dict(rows=range(35, 63), columns=range(65, 95)),
     ],
     timed=dict(rows=4096, columns=4096),
+    step=StepToBeat("transpose", "padded", (4096, 4096)),
     budgets=[
         Budget(
             "sectors stored for every 32 elements",

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fa_course.exercises.task import Budget, Task, Wrong
+from fa_course.exercises.task import Budget, StepToBeat, Task, Wrong
 
 
 def spec(x: np.ndarray, w: np.ndarray) -> np.ndarray:
@@ -34,6 +34,7 @@ EIGHT_ROWS = Task(
         dict(m=range(17, 24), k=range(25, 40), n=range(70, 120)),
     ],
     timed=dict(m=1024, k=1024, n=1024),
+    step=StepToBeat("matmul", "coarsened8", (1024, 1024, 1024)),
     budgets=[
         Budget(
             "loads of `w` for every 8 multiply-adds",

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fa_course.exercises.task import Budget, Task, Wrong
+from fa_course.exercises.task import Budget, StepToBeat, Task, Wrong
 
 
 def spec(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -32,6 +32,7 @@ TIMES_TRANSPOSED = Task(
     launch=launch,
     shapes=[dict(m=32, k=32, n=64), dict(m=1, k=1, n=1), dict(m=33, k=17, n=5), dict(m=range(40, 64), k=35, n=37)],
     timed=dict(m=1024, k=1024, n=1024),
+    step=StepToBeat("matmul", "register_tiles", (1024, 1024, 1024)),
     budgets=[
         Budget(
             SHARED_LOADS,
