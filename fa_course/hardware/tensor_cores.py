@@ -5,8 +5,8 @@ same tile and index. Tiles lie in shared memory; their corner is 32-byte aligned
 bytes apart.
 
 An accumulator is a local array of 8 float32. Element `e` of a lane is row `lane // 4 + 8 * (e // 2 % 2)`, column
-`2 * (lane % 4) + e % 2 + 8 * (e // 4)`. NVIDIA leaves that layout unspecified, so the runtime probes it once on each GPU
-before it runs a kernel that relies on it.
+`2 * (lane % 4) + e % 2 + 8 * (e // 4)`. NVIDIA leaves that layout unspecified, so the runtime probes it once on each
+GPU before it runs a kernel that relies on it.
 """
 
 from typing import Any
@@ -68,7 +68,7 @@ def _load_operand(primitive: str, operand: str, layout: int, result: Any, tile: 
 
 @intrinsic
 def load_a(typingctx: Any, tile: Any, index: Any) -> Any:
-    """`load_a(tile, (row, column))`: the 16 x 16 tile with that corner, as a left operand: a tuple of 8 words a lane."""
+    """`load_a(tile, (row, column))`: the 16 x 16 tile with that corner, as a left operand: 8 words a lane."""
     return _load_operand("load_a", "a", ROW_MAJOR, LEFT, tile, index)
 
 

@@ -28,7 +28,7 @@ def tensors(torch, shape=(2, 3, 150, 64), dtype="float16"):
 
 def assert_right(result, *inputs):
     expected = fa.reference("attention", *(array.cpu().numpy() for array in inputs))
-    assert fa.error(result.cpu().numpy(), expected).within((fa.ops.Tolerance(1e-3, 4e-3)))
+    assert fa.error(result.cpu().numpy(), expected).within(fa.ops.Tolerance(1e-3, 4e-3))
 
 
 def test_the_fragment_layout_holds():

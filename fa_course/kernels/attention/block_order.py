@@ -1,8 +1,8 @@
 """The order in which blocks take their work.
 
-Under a causal mask the last rows see the most keys. A long block that starts late leaves the GPU nearly idle at the end,
-so the longest go first. Doing that over all heads at once would push their keys and values out of the L2 cache, so the
-heads go in groups that fit it.
+Under a causal mask the last rows see the most keys. A long block that starts late leaves the GPU nearly idle at the
+end, so the longest go first. Doing that over all heads at once would push their keys and values out of the L2 cache, so
+the heads go in groups that fit it.
 """
 
 from numba import cuda, uint32

@@ -15,7 +15,7 @@ ROWS_PER_BLOCK = THREADS
 
 
 @cuda.jit(device=True)
-def dot(q_row: Array, k_row: Array) -> float:
+def dot(q_row: Array, k_row: Array) -> float32:
     total = ZERO
     for column in range(len(q_row)):
         total += q_row[column] * k_row[column]

@@ -1,8 +1,8 @@
 """A softmax step that bets on the running maximum being good enough.
 
 Any number can stand in for a row's maximum, as long as no weight overflows. After the first tile the maximum seldom
-grows by much, so a tile can keep the old one: no search for a new one, no shuffles, no rescaling. The sum of the weights,
-which is needed anyway, shows whether the bet was lost. Then the tile is done again, the careful way.
+grows by much, so a tile can keep the old one: no search for a new one, no shuffles, no rescaling. The sum of the
+weights, which is needed anyway, shows whether the bet was lost. Then the tile is done again, the careful way.
 """
 
 import numpy as np
