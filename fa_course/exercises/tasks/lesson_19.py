@@ -99,7 +99,7 @@ REUSE_FRAGMENTS = Task(
     solution=KERNEL.format(ANSWER),
     explanation="""
         The same 32 products run in another order. With the keys outside, all 8 accumulators are live at once, which
-        is the price in registers. It also means that neighbouring products add to different accumulators, so none has to
+        is the price in registers. In return, neighbouring products add to different accumulators, so none has to
         wait for the one before.
     """,
     wrong=[
