@@ -102,7 +102,7 @@ class Step:
     @property
     def source(self) -> str:
         """The text of the step's file."""
-        return inspect.getsource(self.module)
+        return inspect.getsource(importlib.import_module(self.module.plan.__module__))
 
     def kernel(self, **sizes: Any) -> Kernel:
         """The step's `cuda.jit` kernel. Compile-time sizes, such as `head_dim`, are keywords."""

@@ -6,7 +6,7 @@ from fa_course.exercises.task import Budget, Task, Wrong
 
 
 def spec(scores: np.ndarray, first_row: int) -> np.ndarray:
-    visible = np.tri(*scores.shape, first_row, dtype=bool)  # row i sees keys 0 to first_row + i
+    visible = np.tri(len(scores), scores.shape[1], first_row, dtype=bool)  # row i sees keys 0 to first_row + i
     masked = np.where(visible, scores, -np.inf)
     weights = np.exp(masked - masked.max(axis=1, keepdims=True))
     return weights / weights.sum(axis=1, keepdims=True)
