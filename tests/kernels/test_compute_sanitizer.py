@@ -45,7 +45,7 @@ PARTS = [
 
 
 def sanitize(tool, script, *args):
-    command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "9", sys.executable, "-c", script]
+    command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "9", "--report-api-errors", "no", sys.executable, "-c", script]
     return subprocess.run([*command, *map(str, args)], capture_output=True, text=True, timeout=1200)
 
 

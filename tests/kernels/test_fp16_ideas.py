@@ -34,7 +34,7 @@ def test_masked_skips_the_hidden_tiles():
 
 
 def test_tuned_shuffles_less_and_stores_whole_sectors():
-    before, after = (trace(step, Q[:, :128], K, V) for step in ("masked", "tuned"))
+    before, after = (trace(step, Q[:, :128], np.tile(K, (4, 1)), np.tile(V, (4, 1))) for step in ("masked", "tuned"))
     assert after.shuffles < before.shuffles * 0.7
     assert after.global_store_sectors * 32 == after.global_store_bytes == before.global_store_sectors * 16
 

@@ -37,7 +37,7 @@ SOFTMAX_TIMES_V = Task(
     timed=dict(nq=4096, nk=1024, d=32),
     budgets=[
         Budget(
-            "sectors loaded from `s`, as a multiple of one pass",
+            "reads of each score",
             lambda run: run.of("s").global_load_sectors / (run.nq * run.nk),
             at_most=1,
             blame="global_load_sectors",
@@ -108,7 +108,7 @@ SOFTMAX_TIMES_V = Task(
             "    for key in range(s.shape[1]):\n",
             "    for key in range(s.shape[1]):\n        row_max = max(row_max, s[row, key])\n"
             "    for key in range(s.shape[1]):\n",
-            "sectors loaded from `s`, as a multiple of one pass",
+            "reads of each score",
         ),
         Wrong("    out[row, column] =", "        out[row, column] =", "writes of each element of `out`"),
     ],

@@ -3,6 +3,9 @@
 Any number can stand in for a row's maximum, as long as no weight overflows. After the first tile the maximum seldom
 grows by much, so a tile can keep the old one: no search for a new one, no shuffles, no rescaling. The sum of the
 weights, which is needed anyway, shows whether the bet was lost. Then the tile is done again, the careful way.
+
+With no maximum to wait for, a tile's exponentials can run beside the previous tile's product with V: the two use
+different units of the multiprocessor.
 """
 
 import numpy as np
@@ -41,15 +44,6 @@ def guess_weights(p_reg: Array, s_reg: Array, j: int, row_max: Array, sums: Arra
 
 
 @cuda.jit(device=True, forceinline=True)
-def try_old_maxima(p_reg: Array, s_reg: Array, row_max: Array, row_sum: Array, scale_log2: float) -> bool:
-    """Make a tile's weights with the maxima as they are, and return whether they all fit."""
-    sums = cuda.local.array((MOST_DOWN, 2), float32)
-    for j in unroll(range(s_reg.shape[1])):
-        guess_weights(p_reg, s_reg, j, row_max, sums, scale_log2)
-    return accept_sums(row_sum, sums)
-
-
-@cuda.jit(device=True, forceinline=True)
 def try_beside_values(
     p_reg: Array, s_reg: Array, row_max: Array, row_sum: Array, scale_log2: float, o_reg: Array, v_shared: Array
 ) -> bool:
@@ -66,6 +60,7 @@ def try_beside_values(
 
 @cuda.jit(device=True, forceinline=True)
 def clear_words(p_reg: Array) -> None:
+    """Give the weights a value before the first tile has made any."""
     for i in unroll(range(p_reg.shape[0])):
         for j in unroll(range(p_reg.shape[1])):
             for word in unroll(range(WORDS)):

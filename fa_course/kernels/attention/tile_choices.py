@@ -5,7 +5,7 @@ from typing import NamedTuple
 from fa_course.hardware import Device
 from fa_course.kernels.attention.half_tiles import keys_that_fit, tile_width
 
-BUFFERS = 1  # for K, and as many for V
+BUFFERS = 2  # for K, and as many for V
 
 
 class Tiles(NamedTuple):
@@ -39,8 +39,8 @@ CANDIDATES = (
     Tiles(4, 32, 48, 3), Tiles(4, 32, 64, 3),
 )  # fmt: skip
 
-# What the search found on an H100, for d up to 64 and up to 128.
-H100 = {64: Tiles(4, 32, 128), 128: Tiles(4, 32, 64)}
+# For an H100, and d up to 64 and up to 128: the fastest over short and long sequences, causal and not.
+H100 = {64: Tiles(4, 32, 64), 128: Tiles(4, 32, 32)}
 # For any other GPU: small enough in registers and shared memory for every architecture.
 SAFE = {64: Tiles(4, 32, 64), 128: Tiles(4, 16, 64)}
 

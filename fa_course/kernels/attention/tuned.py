@@ -1,4 +1,4 @@
-"""`masked`, with tiles searched for the GPU, maxima that seldom move, long blocks first and whole lines of output."""
+"""`masked`, with tiles searched for the GPU, a quicker softmax, long blocks first and whole lines of output."""
 
 from functools import cache
 
@@ -6,23 +6,42 @@ import numpy as np
 from numba import cuda, float32, int32, uint32
 from numba.types import float16
 
-from fa_course.hardware import Array, Device, Kernel, load16, store16, store_pair, unroll, view, wait_copies
+from fa_course.hardware import (
+    Array,
+    Device,
+    Kernel,
+    commit_copies,
+    load16,
+    store16,
+    store_pair,
+    unroll,
+    view,
+    wait_copies,
+)
 from fa_course.kernels.attention.block_order import heads_per_group, longest_first
 from fa_course.kernels.attention.fragment_softmax import (
-    add_weighted_values,
     column_of,
     divide_by_sums,
     half_of,
     hide_scores,
+    make_weights,
     row_of,
     start_softmax,
     store_output,
     update_maxima,
 )
-from fa_course.kernels.attention.fragments import ELEMENTS, clear, score_tile
+from fa_course.kernels.attention.fragments import ELEMENTS, WORDS, multiply_values, score_tile
 from fa_course.kernels.attention.grid import score_scale
-from fa_course.kernels.attention.half_tiles import FRAGMENT, LANES_PER_ROW, RUN, VECTOR, fetch_tile, tile_width
-from fa_course.kernels.attention.lazy_softmax import make_shifted_weights, old_maxima_will_do, subtract_maxima
+from fa_course.kernels.attention.half_tiles import (
+    FRAGMENT,
+    LANES_PER_ROW,
+    RUN,
+    VECTOR,
+    copy_vectors,
+    fetch_tile,
+    tile_width,
+)
+from fa_course.kernels.attention.quick_softmax import clear_words, maxima_are_usable, round_weights, try_beside_values
 from fa_course.kernels.attention.tile_choices import H100, Tiles, shipped_tiles
 from fa_course.kernels.constants import LOG2_E
 from fa_course.kernels.step import Launch, ceil_div
@@ -69,41 +88,58 @@ def kernel(head_dim: int = 64, tiles: Tiles = H100[64]) -> Kernel:
 
         shared = cuda.shared.array(0, float16, alignment=32)
         q_shared = view(shared, 0, (rows_per_block, width))
-        k_shared = view(shared, q_shared.size, (keys_per_tile, width))
-        v_shared = view(shared, q_shared.size + k_shared.size, (keys_per_tile, width))
+        k_shared = view(shared, q_shared.size, (2, keys_per_tile, width))
+        v_shared = view(shared, q_shared.size + k_shared.size, (2, keys_per_tile, width))
         s_reg = cuda.local.array((down, keys_across, ELEMENTS), float32)
+        p_reg = cuda.local.array((down, keys_across, WORDS), uint32)
         o_reg = cuda.local.array((down, columns_across, ELEMENTS), float32)
         row_max = cuda.local.array((down, 2), float32)
         row_sum = cuda.local.array((down, 2), float32)
-        shifts = cuda.local.array((down, 2), float32)
 
         fetch_tile(q_shared, q_head, first_row, threads)
-        fetch_tile(k_shared, k_head, 0, threads)
+        fetch_tile(k_shared[0], k_head, 0, threads)
         start_softmax(row_max, row_sum, o_reg)
-        first_key, scale_log2 = int32(0), scale * LOG2_E
+        first_key, settled, scale_log2 = int32(0), False, scale * LOG2_E
+        buffer, waiting = uint32(0), False  # whether p_reg holds weights that have yet to meet their values
+        clear_words(p_reg)
         while first_key < keys_seen:
             next_key = int32(first_key + keys_per_tile)
             seen, crossed = first_key < warp_keys, next_key > diagonal + 1  # crossed by the edge or by the diagonal
             wait_copies(0)
-            cuda.syncthreads()  # K is complete, and everyone is done with the last V
-            fetch_tile(v_shared, v_head, first_key, threads)
-            if seen:
-                score_tile(s_reg, q_shared, k_shared, warp_row)
+            cuda.syncthreads()  # this K and the last V are complete, and everyone is done with the other two buffers
+            other = uint32(buffer ^ 1)
+            done = False
+            # The quick way: maxima to bet on, nothing to hide, and a whole tile after this one.
+            if (
+                settled
+                and not crossed
+                and next_key + keys_per_tile <= min(keys_seen, n_keys)
+                and head_dim % FRAGMENT == 0
+            ):
+                score_tile(s_reg, q_shared, k_shared[buffer], warp_row)
+                copy_vectors(k_shared[other], k_head, next_key, threads, True, False)  # whole tiles: no branch
+                copy_vectors(v_shared[buffer], v_head, first_key, threads, True, False)
+                commit_copies()
+                done = try_beside_values(p_reg, s_reg, row_max, row_sum, scale_log2, o_reg, v_shared[other])
             else:
-                clear(s_reg)  # or the compiler would keep the last tile's alive
-            wait_copies(0)
-            cuda.syncthreads()  # V is complete, and everyone is done with K
-            if next_key < keys_seen:
-                fetch_tile(k_shared, k_head, next_key, threads)
-            if seen:
-                if not old_maxima_will_do(shifts, s_reg, row_max, scale_log2) or crossed:
-                    if crossed:
-                        hide_scores(s_reg, int32(n_keys - first_key), int32(diagonal - first_key))
-                    update_maxima(s_reg, row_max, row_sum, o_reg, scale_log2)
-                    subtract_maxima(shifts, s_reg, row_max)
-                make_shifted_weights(s_reg, shifts, row_sum, scale_log2)
-                add_weighted_values(o_reg, s_reg, v_shared)
-            first_key = next_key
+                if next_key < keys_seen:
+                    fetch_tile(k_shared[other], k_head, next_key, threads)
+                fetch_tile(v_shared[buffer], v_head, first_key, threads)
+                if waiting:
+                    multiply_values(o_reg, p_reg, v_shared[other])
+            if seen and not done:  # the careful way, as in `masked`
+                score_tile(s_reg, q_shared, k_shared[buffer], warp_row)
+                if crossed:
+                    hide_scores(s_reg, int32(n_keys - first_key), int32(diagonal - first_key))
+                update_maxima(s_reg, row_max, row_sum, o_reg, scale_log2)
+                make_weights(s_reg, row_max, row_sum, scale_log2)
+                round_weights(p_reg, s_reg)
+                settled = maxima_are_usable(row_max, scale_log2)
+            first_key, buffer, waiting = next_key, other, seen
+        wait_copies(0)
+        cuda.syncthreads()  # the last V is complete
+        if waiting:
+            multiply_values(o_reg, p_reg, v_shared[buffer ^ 1])
 
         if head_dim % VECTOR == 0:
             o_shared = view(q_shared, (warp_row, 0), (rows_per_warp, width))  # the warp is done with its queries

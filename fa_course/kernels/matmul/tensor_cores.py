@@ -9,7 +9,14 @@ from numba.types import float16
 from fa_course.hardware import Array, Device, Kernel, load16, load_a, load_b, mma, store_accumulator, unroll, view
 from fa_course.kernels.constants import ZERO
 from fa_course.kernels.matmul.grid import count_tiles, over_output_tiles
-from fa_course.kernels.matmul.pieces import fetch_elements, fetch_vectors, rows_are_aligned, stash, write_piece
+from fa_course.kernels.matmul.pieces import (
+    fetch_elements,
+    fetch_vectors,
+    fetch_whole,
+    rows_are_aligned,
+    stash,
+    write_piece,
+)
 from fa_course.kernels.step import Launch
 from fa_course.kernels.warp import WARP
 
@@ -71,13 +78,13 @@ def write_fragment(out: Array, row: int, column: int, sums: Array, out_shared: A
 
 
 @cache
-def kernel(tiling: Tiling = LARGE, aligned: bool = True) -> Kernel:
+def kernel(tiling: Tiling = LARGE, aligned: bool = True, whole: bool = False) -> Kernel:
     rows, columns, depth, patch_rows, patch_columns = tiling
     threads = tiling.threads
     warps, warps_across = threads // WARP, columns // patch_columns
     a_pieces, b_pieces = rows * depth // (VECTOR * threads), depth * columns // (VECTOR * threads)
     fragment_rows, fragment_columns = patch_rows // FRAGMENT, patch_columns // FRAGMENT
-    fetch = fetch_vectors if aligned else fetch_elements
+    fetch = fetch_whole if whole else fetch_vectors if aligned else fetch_elements
 
     @cuda.jit(launch_bounds=(threads, 1))
     def matmul(a: Array, b: Array, out: Array) -> None:
@@ -86,9 +93,7 @@ def kernel(tiling: Tiling = LARGE, aligned: bool = True) -> Kernel:
         first_row, first_column = cuda.blockIdx.y * rows, cuda.blockIdx.x * columns
         k = a.shape[2]
         shared = cuda.shared.array(0, float16, alignment=32)
-        a_shared = view(
-            shared, 0, (2, rows, depth + VECTOR)
-        )  # padded, so that a fragment's rows are in different banks
+        a_shared = view(shared, 0, (2, rows, depth + VECTOR))  # padded against bank conflicts
         b_shared = view(shared, a_shared.size, (2, depth, columns + VECTOR))
         out_shared = cuda.shared.array((warps, FRAGMENT, FRAGMENT), float32, alignment=32)
         a_reg = cuda.local.array((a_pieces, VECTOR), float16, alignment=16)  # on their way to shared memory
@@ -108,7 +113,7 @@ def kernel(tiling: Tiling = LARGE, aligned: bool = True) -> Kernel:
             stash(a_shared[buffer], a_reg, depth, threads)
             stash(b_shared[buffer], b_reg, columns, threads)
             cuda.syncthreads()  # both tiles are complete, and everyone is done with the other buffer
-            # Nothing waits for these loads until the next turn's stash. Past the end of k, they load nothing.
+            # Nothing waits for these loads until the next turn's stash. The last turn's are never used.
             fetch(a_reg, a[batch], first_row, first_inner + depth, depth, threads)
             fetch(b_reg, b[batch], first_inner + depth, first_column, columns, threads)
             multiply_tiles(out_reg, a_fragments, a_shared[buffer], b_shared[buffer], i, j)
@@ -133,4 +138,5 @@ def plan(a: Array, b: Array, out: Array, device: Device) -> list[Launch]:
     aligned = rows_are_aligned(a, b)
     tiling = choose_tiling(out, device) if aligned else SMALL  # or single elements would spill registers
     tile = (tiling.rows, tiling.columns)
-    return over_output_tiles(kernel(tiling, aligned), (a, b, out), tile, tiling.threads, tiling.shared_bytes)
+    whole = not (a.shape[1] % tiling.rows or a.shape[2] % tiling.depth or b.shape[2] % tiling.columns)
+    return over_output_tiles(kernel(tiling, aligned, whole), (a, b, out), tile, tiling.threads, tiling.shared_bytes)
