@@ -45,7 +45,9 @@ PARTS = [
 
 
 def sanitize(tool, script, *args):
-    command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "9", "--report-api-errors", "no", sys.executable, "-c", script]
+    # NVIDIA's Python bindings probe the driver for newer functions, which memcheck would count as errors of ours.
+    flags = ["--tool", tool, "--error-exitcode", "9", "--report-api-errors", "no"]
+    command = ["compute-sanitizer", *flags, sys.executable, "-c", script]
     return subprocess.run([*command, *map(str, args)], capture_output=True, text=True, timeout=1200)
 
 
