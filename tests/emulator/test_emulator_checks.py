@@ -3,6 +3,7 @@
 import dataclasses
 import signal
 import time
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from numba import cuda, float32, float64, int32
 
 from fa_course.emulator import KernelError, trace
 from fa_course.hardware import EMULATED
+from fa_course.runtime import compiler
 
 ALL = 0xFFFFFFFF
 
@@ -398,3 +400,56 @@ def unsupported_kernels():
 def test_anything_else_is_unsupported(function):
     error = fails("unsupported", "", cuda.jit(function), (1, 1), ones())
     assert error.line == function.__code__.co_firstlineno + 1
+
+
+def the_parameter(x):
+    return x
+
+
+def a_slice(x):
+    return x[1:]
+
+
+def a_local_array(x):
+    kept = cuda.local.array(4, float32)
+    kept[0] = x[0]
+    return kept
+
+
+RETURNED_ARRAYS = pytest.mark.parametrize(
+    ("function", "inline", "allowed"),
+    [
+        (the_parameter, "never", True),
+        (a_slice, "never", False),
+        (a_local_array, "never", False),
+        (a_slice, "always", True),
+    ],
+)
+
+
+def calling(function, inline):
+    pick = cuda.jit(function, device=True, inline=inline)
+
+    @cuda.jit
+    def kernel(x, out):
+        out[0] = pick(x)[0]
+
+    return kernel
+
+
+@RETURNED_ARRAYS
+def test_a_device_function_returns_only_an_array_that_it_was_given(function, inline, allowed):
+    out = np.zeros(1, np.float32)
+    if allowed:
+        trace(calling(function, inline))[1, 1](ones(), out)
+        assert out[0] == 1
+    else:
+        error = fails("unsupported", "pick(x)", calling(function, inline), (1, 1), ones(), out)
+        assert f"`{function.__name__}` returns the array" in error.message
+
+
+@pytest.mark.compiler
+@RETURNED_ARRAYS
+def test_numba_has_the_same_rule_for_returned_arrays(function, inline, allowed):
+    with nullcontext() if allowed else pytest.raises(Exception, match="returning of array"):
+        assert compiler.cubin(calling(function, inline), compiler.signature_of((ones(), ones())), (9, 0))

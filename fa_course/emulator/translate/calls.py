@@ -24,6 +24,7 @@ from fa_course.emulator.translate.kinds import (
     unsupported,
 )  # fmt: skip
 from fa_course.emulator.translate.program import Function
+from fa_course.emulator.translate.source import find_source
 
 
 def _bind(name: str, function: Any, *args: Any, **keywords: Any) -> inspect.BoundArguments:
@@ -33,6 +34,20 @@ def _bind(name: str, function: Any, *args: Any, **keywords: Any) -> inspect.Boun
         skipped = name in registry.RULES  # a rule's first parameter is the translator
         takes = ", ".join(list(inspect.signature(function).parameters)[skipped:])
         raise unsupported(f"this call does not fit `{name}`: {error}.", f"It takes ({takes}).") from None
+
+
+def _check_returned_array(device_function: Any) -> None:
+    """Numba lets a function return an array only as one of its own parameters, unless the function is inlined."""
+    if getattr(device_function, "targetoptions", {}).get("inline") in (True, "always"):
+        return
+    function = device_function.py_func
+    parameters = inspect.signature(function).parameters
+    for node in ast.walk(find_source(function)[0]):
+        if isinstance(node, ast.Return) and node.value and ast.unparse(node.value) not in parameters:
+            raise unsupported(
+                f"`{function.__name__}` returns the array `{ast.unparse(node.value)}`, which Numba does not allow.",
+                "Slice or make the array in the caller, and pass it in.",
+            )
 
 
 class Calls(Expressions):
@@ -58,7 +73,10 @@ class Calls(Expressions):
                 _bind(name, registry.RULES[name], self, *args, **keywords)
                 return registry.RULES[name](self, *args, **keywords)
             case Static(value=function) if isinstance(getattr(function, "py_func", None), FunctionType):
-                return self._device_call(function.py_func, args, keywords)
+                result = self._device_call(function.py_func, args, keywords)
+                if isinstance(result.kind, ArrayKind):
+                    _check_returned_array(function)
+                return result
             case Static(value=FunctionType() as function) if not function.__module__.startswith(("numba", "numpy")):
                 raise unsupported(f"{callee} is a plain Python function.", "Decorate it with @cuda.jit(device=True).")
         name = ast.unparse(node.func)
