@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from .verdict import Line, Reading, Verdict
 
 GREEN, BLUE, GREY, ORANGE = "0,158,115", "47,128,208", "128,128,128", "213,94,0"
-COUNTED = "request|sector|wavefront|barrier|shuffle|load|store|read|write|byte|atomic|element|product|FMA"
+COUNTED = "block|request|sector|wavefront|barrier|shuffle|load|store|read|write|byte|atomic|element|product|FMA"
 HEADLINES = {
     "passed": "passed",
     "unsolved": "not solved yet",

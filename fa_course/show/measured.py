@@ -3,6 +3,7 @@
 import math
 import textwrap
 from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from matplotlib.axis import Axis
@@ -83,6 +84,14 @@ def label(row: Measurement, results: Results) -> str:
     if len({other.precision for other in results}) > 1 and row.precision not in text:
         text += f", {row.precision}"
     return literal(text + (" (stale)" if row.stale else ""))
+
+
+def series_label(rows: Sequence[Measurement], results: Results) -> str:
+    """One label for a kernel's rows at several sizes. `auto` names its step only if it ran the same one in all."""
+    shown = next((row for row in rows if row.stale), rows[-1])
+    if len({row.label for row in rows}) > 1:
+        shown = replace(shown, label=shown.name)
+    return label(shown, results)
 
 
 def axis_names(row: Measurement) -> Sequence[str]:

@@ -71,12 +71,17 @@ class _Owners:
         written = kind == "store" or (kind is None and bool((use.last_writer != NOBODY).any()))
         self.verb = "writes" if written else "first reads"
         threads = use.last_writer if written else use.first_reader
-        row, column = (np.atleast_2d(_part(index, part)) for index in _positions(threads.shape))
+        positions = [np.atleast_2d(_part(np.asarray(index), part)) for index in np.indices(threads.shape)]
         threads = np.atleast_2d(_part(threads, part))
-        self.rows, self.columns, self.flat = row[:, 0], column[0], len(use.shape) == 1
-        if self.flat and threads.size > 32:  # fold a long vector
+        ndim = len(use.shape)
+        down, across = _drawn_axes(positions)
+        self.rows = positions[down][:, 0] if ndim > 1 else np.zeros(1, int)
+        self.columns = positions[across][0]
+        names = {ndim - 2: "row", ndim - 1: "column"} if ndim > 1 else {down: "from", across: "element"}
+        self.y_label, self.x_label = (names.get(axis, f"axis {axis}") for axis in (down, across))
+        if ndim == 1 and threads.size > 32:  # fold a long vector
             threads = np.pad(threads[0], (0, -threads.size % 32), constant_values=NOBODY).reshape(-1, 32)
-            self.rows, self.columns = column[0, ::32], np.arange(32)
+            self.rows, self.columns = self.columns[::32], np.arange(32)
         if not threads.size or max(threads.shape) > MAX_SIDE + 8:
             raise ValueError(f"that part of {array} has shape {threads.shape}: pick one like part=np.s_[..., :32, :32]")
         block, thread = np.divmod(threads, use.threads_per_block)
@@ -112,8 +117,7 @@ class _Owners:
             ticks = MaxNLocator(8, integer=True, steps=[1, 2, 4, 8, 10]).tick_values(0, max(len(labels) - 1, 1))
             kept = [int(tick) for tick in ticks if 0 <= tick < len(labels)]
             axis.set_ticks(kept, labels[kept])
-        ax.set_xlabel("element" if self.flat else "column")
-        ax.set(ylabel="from" if self.flat else "row", xlim=(-0.5, columns - 0.5), ylim=(rows - 0.5, -0.5))
+        ax.set(xlabel=self.x_label, ylabel=self.y_label, xlim=(-0.5, columns - 0.5), ylim=(rows - 0.5, -0.5))
         ax.spines[:].set_visible(True)
         notes = {
             "Colours are warps.": by_warp,
@@ -131,10 +135,15 @@ def _borders(ax: Axes, regions: np.ndarray, shade: str) -> None:
     ax.hlines(row + 0.5, column - 0.5, column + 0.5, color=shade, linewidth=0.9)
 
 
-def _positions(shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """The row and the column of each element."""
-    index = np.indices(shape)
-    return (index[-2] if len(shape) > 1 else np.zeros(shape, int)), index[-1]
+def _drawn_axes(positions: list[np.ndarray]) -> tuple[int, int]:
+    """The array's axes that run down and across the picture, given each drawn element's index on every axis."""
+    down, across = (
+        [axis for axis, index in enumerate(positions) if np.diff(index, axis=side).any()] for side in (0, 1)
+    )
+    # A side that is one element long stands for the last axis that the other side leaves.
+    spare = (axis for axis in (len(positions) - 1, len(positions) - 2) if axis not in down + across)
+    columns = across[0] if across else next(spare)
+    return down[0] if down else next(spare), columns
 
 
 def _part(array: np.ndarray, part: Any) -> np.ndarray:

@@ -75,7 +75,8 @@ def sweep(
     for ax, (heading, points) in zip(axes, panels.items(), strict=False):
         for series in dict.fromkeys((row.name, row.precision) for row, _ in points):
             own = [(row, value) for row, value in points if (row.name, row.precision) == series]
-            lines[series] = _line(ax, own, x, looks[series], results)
+            label = measured.series_label([row for row in rows if (row.name, row.precision) == series], results)
+            lines[series] = _line(ax, own, x, looks[series], label)
         _x_axis(ax, sorted({measured.shape_axis(x, row) for row, _ in points}), x_label, columns)
         ax.set_title(heading if len(panels) > 1 else measured.problem(rows), color=MUTED, size=9)
         if against is not None:
@@ -128,7 +129,7 @@ def heat_map(
         if not np.isnan(grid[cell]):
             raise ValueError(f"{row.name} has several rows for one cell: pick some with results.filter(...)")
         grid[cell] = each
-    heading = title or f"{measured.label(rows[-1], results)}: {plotted.label}"
+    heading = title or f"{measured.series_label(rows, results)}: {plotted.label}"
     canvas = new_figure(heading, 1.35 + 0.42 * max(len(ys), 3))
     ax = canvas.add_subplot(xlabel=x_label or measured.axis_label(x, rows[0]))
     ax.set_ylabel(y_label or measured.axis_label(y, rows[0]))
@@ -229,13 +230,11 @@ def _looks(results: Results, rows: list[Measurement], step: str | None) -> dict[
     return looks
 
 
-def _line(ax: Axes, points: Points, x: ShapeAxis, look: dict[str, Any], results: Results) -> Any:
+def _line(ax: Axes, points: Points, x: ShapeAxis, look: dict[str, Any], label: str) -> Any:
     points = sorted(points, key=lambda point: measured.shape_axis(x, point[0]))
     rows = [row for row, _ in points]
-    shown = next((row for row in rows if row.stale), rows[-1])
     xs, ys = [measured.shape_axis(x, row) for row in rows], [value for _, value in points]
-    fill = "white" if shown.stale else look["color"]
-    label = measured.label(shown, results)
+    fill = "white" if any(row.stale for row in rows) else look["color"]
     label = label.replace(", ", ",\n", 1) if len(label) > 24 else label
     return ax.plot(xs, ys, label=label, markerfacecolor=fill, clip_on=False, **look)[0]
 

@@ -75,6 +75,27 @@ def test_owners_numbers_each_written_element():
     assert "first reads" in fa.show.owners(traced(1), "x", part=np.s_[:64]).alt
 
 
+@cuda.jit
+def fill_cube(x):
+    x[cuda.threadIdx.z, cuda.threadIdx.y, cuda.threadIdx.x] = 1
+
+
+@pytest.mark.parametrize(
+    ("part", "down", "across"),
+    [
+        (np.s_[1, 1:, 2:], ("row", "1 2"), ("column", "2 3")),
+        (np.s_[:, 1:, 3], ("axis 0", "0 1"), ("row", "1 2")),
+        (np.s_[1, :, 3], ("column", "3"), ("row", "0 1 2")),
+        (np.s_[1, 2], ("row", "2"), ("column", "0 1 2 3")),
+    ],
+)
+def test_owners_labels_the_axes_that_the_part_keeps(part, down, across):
+    trace = fa.trace(fill_cube)[1, (4, 3, 2)](np.zeros((2, 3, 4), np.float32))
+    ax = fa.show.owners(trace, "x", part=part).figure.axes[0]
+    for axis, expected in ((ax.yaxis, down), (ax.xaxis, across)):
+        assert (axis.get_label_text(), " ".join(tick.get_text() for tick in axis.get_ticklabels())) == expected
+
+
 def test_rectangles_cover_each_owned_element_once():
     owner = np.random.default_rng(0).integers(-1, 2, (9, 9))
     covered = np.zeros_like(owner)

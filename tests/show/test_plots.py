@@ -139,3 +139,14 @@ def test_the_roofline_places_steps_by_least_or_traced_traffic():
 def test_bad_calls_name_the_fix(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+@pytest.mark.parametrize("plot", [PLOTS["sweep"], PLOTS["heat_map"]], ids=["sweep", "heat_map"])
+def test_auto_names_its_step_only_if_it_ran_the_same_one_at_every_size(plot):
+    def drawn(*steps):
+        rows = (row("auto", 1.0, (1, 1, 4 + n, 64), label=f"auto ({step})") for n, step in enumerate(steps))
+        return words(plot(results(*rows)))
+
+    assert "auto (unfused)" in drawn("unfused", "unfused")
+    mixed = drawn("wide_vectorized", "unfused")
+    assert "auto" in mixed and "unfused" not in mixed and "wide_vectorized" not in mixed
