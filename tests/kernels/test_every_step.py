@@ -80,6 +80,8 @@ def assert_compiles(step, architecture):
     assert not any(report.recorded or report.float64_instructions for report in reports)
     assert bool(count("HMMA")) == ("tensor_cores" in step.features)
     assert bool(count("LDGSTS")) == ("async_copy" in step.features and architecture >= (8, 0))
+    if "tensor_cores" in step.features and not step.file and architecture == (12, 0):  # where spills come most easily
+        assert not any(report.stack_bytes for report in reports)
 
 
 @pytest.mark.parametrize("step", STEPS, ids=label)

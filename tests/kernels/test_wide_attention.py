@@ -136,7 +136,7 @@ def test_many_queries_go_unfused_and_few_go_fused(shape, precision, expected):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("step", WIDE_LADDER[1:])
+@pytest.mark.parametrize("step", WIDE_LADDER)
 def test_cross_attention_matches_pytorch(step):
     torch = pytest.importorskip("torch")
     for case in PERCEIVER_GRID:

@@ -83,6 +83,7 @@ def fetch(url):
 
 @pytest.mark.timeout(120)
 def test_lab_serves_the_first_lesson_on_loopback_behind_a_token(tmp_path):
+    pytest.importorskip("jupyterlab", reason="needs JupyterLab, which this install left out")
     settings = '{"ServerApp": {"ip": "127.0.0.2"}, "IdentityProvider": {"token": ""}}'
     (tmp_path / "jupyter_server_config.json").write_text(settings, encoding="utf-8")
     environment = os.environ | {f"JUPYTER_{kind}_DIR": str(tmp_path) for kind in ("CONFIG", "DATA", "RUNTIME")}
