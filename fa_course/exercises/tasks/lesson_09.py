@@ -42,7 +42,7 @@ DENSITY = Task(
     timed=dict(n=16384, n_centres=512),
     budgets=[
         Budget(
-            "blocks that write to `out`",
+            "blocks writing to `out`",
             blocks_that_write,
             at_least=4,
             advice="The points do not depend on each other. Let the grid take the place of the loop over them.",
