@@ -88,7 +88,8 @@ def _terms(task: Task) -> list[str]:
     terms = [f"The example has {describe(task.cases[0])}. The checker tries {len(task.cases) - 1} more cases."]
     for budget in task.budgets:
         where = f"for {describe(task.cases[budget.on])}" if budget.on else "on the example"
-        terms.append(f"Budget {where}: {_singular(f'{budget.bound} {budget.what}')}.")
+        bound = "no" if budget.at_most == 0 else budget.bound
+        terms.append(f"Budget {where}: {_singular(f'{bound} {budget.what}')}.")
     return terms
 
 

@@ -162,7 +162,7 @@ def _mark_words(pieces: list[markup.Piece], others: list[str], tint: str) -> lis
     matcher = difflib.SequenceMatcher(None, [word for word, _ in words], split(closest[0]), autojunk=False)
     for tag, first, end, _, _ in matcher.get_opcodes():
         for i in range(first, end):
-            word, style = words[i]
+            word = words[i][0]
             if tag != "equal" and (i or word.strip()):
-                words[i] = word, f"{style};background-color:{tint}".lstrip(";")
+                words[i] = word, f"background-color:{tint}"  # the page's own ink: syntax colours fade on it
     return words

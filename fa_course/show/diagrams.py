@@ -97,7 +97,8 @@ def matrices(*items: Any, title: str, key: Mapping[str, str] | None = None, alt:
         y += above + body + below
     if key:
         legend(canvas, {meaning: colour(name, 0.8) for meaning, name in key.items()})
-    return Picture(canvas, alt or f"{title}: a diagram of {', '.join(dict.fromkeys(m.name for m in drawn))}.").show()
+    names = ", ".join(dict.fromkeys(" ".join(matrix.name.split()) for matrix in drawn if matrix.name))
+    return Picture(canvas, alt or f"{title}: a diagram of {names or 'a matrix'}.").show()
 
 
 def _room(item: Matrix | str, cell: float) -> float:
@@ -129,9 +130,13 @@ def _draw_matrix(ax: Axes, matrix: Matrix, middle_x: float, middle_y: float, cel
     fills = matrix.fills()
     ax.pcolormesh(x, y, fills, edgecolors="white" if cell > 0.05 else "none", linewidth=min(cell * 4, 0.7))
     if matrix.tile:
-        ax.hlines(y[:: matrix.tile[0]], x[0], x[-1], color=MUTED, linewidth=0.8)
-        ax.vlines(x[:: matrix.tile[1]], y[0], y[-1], color=MUTED, linewidth=0.8)
-    ax.add_patch(Rectangle((x[0], y[0]), columns * cell, rows * cell, fill=False, ec=MUTED, lw=0.9, clip_on=False))
+        halo = 2 if min(matrix.tile) * cell > 0.1 else 0  # keeps the lines visible on a dark fill
+        for shade, width in (("white", halo), (MUTED, 0.8)):
+            ax.hlines(y[:: matrix.tile[0]], x[0], x[-1], color=shade, linewidth=width)
+            ax.vlines(x[:: matrix.tile[1]], y[0], y[-1], color=shade, linewidth=width)
+    ax.add_patch(
+        Rectangle((x[0], y[0]), columns * cell, rows * cell, fill=False, ec=MUTED, lw=0.9, clip_on=False, zorder=2)
+    )
     if matrix.values is not None:
         texts = [f"{value:.3g}" if isinstance(value, float) else str(value) for value in matrix.values.ravel().tolist()]
         size = min(9, cell * 72 * 0.7, cell * 72 * 1.3 / max(*map(len, texts), 1))

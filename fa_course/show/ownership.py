@@ -77,11 +77,12 @@ class _Owners:
         down, across = _drawn_axes(positions)
         self.rows = positions[down][:, 0] if ndim > 1 else np.zeros(1, int)
         self.columns = positions[across][0]
-        names = {ndim - 2: "row", ndim - 1: "column"} if ndim > 1 else {down: "from", across: "element"}
+        names = {ndim - 2: "row", ndim - 1: "column"} if ndim > 1 else {down: "", across: "element"}
         self.y_label, self.x_label = (names.get(axis, f"axis {axis}") for axis in (down, across))
         if ndim == 1 and threads.size > 32:  # fold a long vector
             threads = np.pad(threads[0], (0, -threads.size % 32), constant_values=NOBODY).reshape(-1, 32)
             self.rows, self.columns = self.columns[::32], np.arange(32)
+            self.y_label, self.x_label = "line starts at element", "place in the line"
         if not threads.size or max(threads.shape) > MAX_SIDE + 8:
             raise ValueError(f"that part of {array} has shape {threads.shape}: pick one like part=np.s_[..., :32, :32]")
         block, thread = np.divmod(threads, use.threads_per_block)

@@ -219,8 +219,7 @@ class _Window:
             if len(lanes) > 1 and (self.offsets // self.pitch == row).sum() == len(lanes):
                 left = column > self.columns.mean()
                 x, align = (column - 1, "right") if left else (column + self.run, "left")
-                box = {"facecolor": "white", "edgecolor": "none", "pad": 0.2}
-                ax.text(x, y, f"lanes {_lanes(lanes)}", size=6.5, ha=align, va="center_baseline", bbox=box)
+                ax.text(x, y, f"lanes {_lanes(lanes)}", size=6.5, ha=align, va="center_baseline")
             elif size > 3.5:
                 x, text = column + (self.run - 1) / 2, f"{lanes[0]}{'+' if len(lanes) > 1 else ''}"
                 ax.text(x, y, text, size=size, ha="center", va="center_baseline")

@@ -20,6 +20,7 @@ from .tables import number
 
 MARKERS = "osD^vP<X>"
 PEER_SHADES = ("peer", "#8a5f00", "#666666", "#222222")
+BESIDE_A_STEP = ("#009e73", "#cc79a7", "#332288", "#999933", "#882255", "#44aa99")  # no blue, and not waste's red
 MAX_PANELS = 6
 Quantity = str | Callable[[Measurement], float]
 Points = list[tuple[Measurement, float]]
@@ -213,7 +214,7 @@ def _panels(points: Points, x: ShapeAxis) -> dict[str, Points]:
 
 def _looks(results: Results, rows: list[Measurement], step: str | None) -> dict[tuple[str, str], dict[str, Any]]:
     """A colour and a marker for each line. Peers are dashed, so that colour is never the only difference."""
-    others = itertools.cycle(SERIES if step is None else [shade for shade in SERIES[1:] if shade != "#56b4e9"])
+    others = itertools.cycle(SERIES if step is None else BESIDE_A_STEP)
     peers = itertools.cycle(PEER_SHADES)
     looks: dict[tuple[str, str], dict[str, Any]] = {}
     for row in rows:
@@ -240,9 +241,10 @@ def _line(ax: Axes, points: Points, x: ShapeAxis, look: dict[str, Any], label: s
 
 
 def _x_axis(ax: Axes, sizes: list[float], label: str, columns: int) -> None:
-    if sizes[0] > 0 and sizes[-1] >= 4 * sizes[0]:
+    evenly_spaced = len(sizes) > 3 and np.allclose(np.diff(sizes), sizes[1] - sizes[0])
+    if sizes[0] > 0 and sizes[-1] >= 4 * sizes[0] and not evenly_spaced:
         ax.set_xscale("log", base=2)
-    ticks = sizes[:: math.ceil(len(sizes) / 10)]
+    ticks = sizes[:: math.ceil(len(sizes) / (16 if evenly_spaced and columns == 1 else 10))]
     turn = 45 if columns * len(ticks) * len(f"{sizes[-1]:.0f}") > 56 else 0
     ax.set_xticks(ticks, [f"{size:.7g}" for size in ticks], rotation=turn)
     ax.set_xticks([], minor=True)

@@ -101,6 +101,12 @@ def test_a_sweep_has_a_panel_for_each_other_size(options, expected):
     assert list(ax.lines[0].get_xdata()) == [4, 16] and list(ax.lines[0].get_ydata()) == pytest.approx(expected)
 
 
+@pytest.mark.parametrize(("sizes", "scale"), [(range(1, 15), "linear"), ([1, 2, 4, 8, 16], "log")])
+def test_evenly_spaced_sizes_get_an_even_axis(sizes, scale):
+    (ax,) = fa.show.sweep(results(*(row("naive", 1.0 * n, (1, 1, n, 64)) for n in sizes))).figure.axes
+    assert ax.get_xscale() == scale and list(ax.get_xticks()) == list(sizes)
+
+
 def test_a_sweep_over_a_product_of_axes():
     (ax,) = fa.show.sweep(GRID, ("batch", "n")).figure.axes
     assert ax.get_xlabel() == "batch × n" and list(ax.lines[0].get_xdata()) == [4, 8, 16, 32]

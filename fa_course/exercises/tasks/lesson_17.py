@@ -13,7 +13,7 @@ def inputs(rng: np.random.Generator, rows: int, d: int, spread: int) -> np.ndarr
     return (spread * rng.standard_normal((rows, d), np.float32)).astype(np.float16)
 
 
-def launch(rows: int, d: int, spread: int) -> tuple[int, int]:
+def launch(rows: int, d: int) -> tuple[int, int]:
     return (rows + 3) // 4, 128  # a warp for each row
 
 

@@ -15,7 +15,7 @@ def inputs(rng: np.random.Generator, nq: int, nk: int, d: int, shift: int = 0) -
     return q.astype(np.float16), k.astype(np.float16)
 
 
-def launch(nq: int, nk: int, d: int, shift: int = 0) -> tuple[int, int]:
+def launch(nq: int, nk: int, d: int) -> tuple[int, int]:
     return (nq + 15) // 16, 32  # one warp for every 16 queries
 
 

@@ -18,7 +18,7 @@ def inputs(
     return rng.standard_normal((rows, n_keys), np.float32) * np.float32(spread), np.int32(first_row)
 
 
-def launch(rows: int, n_keys: int, first_row: int, spread: float = 1) -> tuple[int, int]:
+def launch(rows: int, n_keys: int, first_row: int) -> tuple[int, int]:
     return (rows + 3) // 4, 128  # a warp for each row
 
 

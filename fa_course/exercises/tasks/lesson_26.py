@@ -26,7 +26,7 @@ def inputs(
     return latents, rng.standard_normal((batch, nk, d), np.float32), rng.permutation(lengths_of(batch, nk))
 
 
-def launch(batch: int, nq: int, nk: int, d: int, spread: float = 0.25) -> tuple[int, int]:
+def launch(batch: int, nq: int, nk: int, d: int) -> tuple[int, int]:
     return (batch * nq + 3) // 4, 128  # a warp for each latent of each sample
 
 

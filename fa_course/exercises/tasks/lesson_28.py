@@ -16,7 +16,7 @@ def inputs(rng: np.random.Generator, rows: int, h: int, spread: float = 1) -> tu
     return x, rng.standard_normal(2 * h, np.float32)
 
 
-def launch(rows: int, h: int, spread: float = 1) -> tuple[int, int]:
+def launch(rows: int, h: int) -> tuple[int, int]:
     return (rows * h // 4 + 127) // 128, 128  # a thread for every four results
 
 

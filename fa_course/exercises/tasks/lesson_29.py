@@ -24,7 +24,7 @@ def inputs(rng: np.random.Generator, batch: int, nk: int, d: int, spread: float 
     return q, k, v, starts(batch, nk)
 
 
-def launch(batch: int, nk: int, d: int, spread: float = 0.3) -> tuple[int, int]:
+def launch(batch: int, nk: int, d: int) -> tuple[int, int]:
     return batch, 32  # a warp for each sequence
 
 
