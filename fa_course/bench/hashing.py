@@ -25,6 +25,11 @@ def step_hash(step: Any) -> str:
     return _digest([code, ascii(step.settings)]) if step.settings else code
 
 
+def statement_hash(statement: ast.stmt) -> tuple[str, set[str]]:
+    """The hash of one statement by itself, and the names in it."""
+    return _digest(_plain(statement)), {path[0] for path in _paths(statement)}
+
+
 @cache
 def code_hash(module: str, names: Sequence[str], package: Path = PACKAGE) -> str:
     """The hash of some names in a module of `package`, and of all that they reach in that package."""

@@ -34,8 +34,9 @@ def compiler_report(target: Any, *args: Any, architecture: str | Device | None =
     `shared_bytes` for dynamic shared memory. A planned `Launch` takes nothing more. Any of them takes `name`, the
     column's heading, and `architecture`: by default that of the GPU in use, or "sm_90".
 
-    Returns a `CompilerReport`, or for a list a `Comparison`. With no compiler, a step's report comes from recorded
-    data, and says so; anything else gives a `MissingReport`, which is false and explains itself.
+    Returns a `CompilerReport`, or for a list a `Comparison`. With no compiler, the report on a step or on a lesson's
+    unedited kernel is a recorded one, and says so; anything else gives a `MissingReport`, which is false and explains
+    itself.
     """
     if isinstance(target, list | tuple) and not isinstance(target, Launch):
         return Comparison(tuple(compiler_report(one, *args, architecture=architecture, **settings) for one in target))
@@ -50,7 +51,10 @@ def compiler_report(target: Any, *args: Any, architecture: str | Device | None =
         raise TypeError("a Launch already has its arguments and its block: pass it alone")
     name = str(name or target.kernel.py_func.__name__)
     if reason := compiling.unavailable_reason():
-        return MissingReport(name, f"{reason}. The course's own steps have recorded reports, and fa.trace still works.")
+        from . import recorded_kernels
+
+        advice = "The course's own kernels have recorded reports, and fa.trace still works."
+        return recorded_kernels.find(target, device, name) or MissingReport(name, f"{reason}. {advice}")
     return replace(compiling.report_on(target, device), name=name)
 
 

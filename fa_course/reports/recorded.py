@@ -24,7 +24,10 @@ def path_of(step: Step) -> Path:
 
 def read(step: Step) -> dict[str, Any]:
     """A step's entries, by the key of their variant."""
-    path = path_of(step)
+    return read_file(path_of(step))
+
+
+def read_file(path: Path) -> dict[str, Any]:
     if not path.exists():
         return {}
     try:
@@ -38,8 +41,12 @@ def read(step: Step) -> dict[str, Any]:
 
 
 def write(step: Step, entries: dict[str, Any]) -> None:
+    write_file(path_of(step), entries)
+
+
+def write_file(path: Path, entries: dict[str, Any]) -> None:
     text = json.dumps({"format": FORMAT, "variants": entries}, sort_keys=True)
-    write_atomically(path_of(step), lzma.compress(text.encode()))
+    write_atomically(path, lzma.compress(text.encode()))
 
 
 def entry_for(variant: Variant, reports: list[CompilerReport]) -> dict[str, Any]:

@@ -1,5 +1,8 @@
 import lzma
 import math
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,7 +10,8 @@ from numba import cuda, float32
 
 import fa_course as fa
 from fa_course import hardware as hw
-from fa_course.reports import compiling, recorded
+from fa_course.kernels.step import Launch
+from fa_course.reports import compiling, recorded, recorded_kernels
 from fa_course.reports.occupancy import blocks_allowed
 from fa_course.reports.sass import MachineCode, Mix
 
@@ -94,6 +98,44 @@ def test_a_bad_file_is_refused_with_the_cause(content, cause, no_compiler, monke
     (tmp_path / "report").write_bytes(content)
     with pytest.raises(ValueError, match=cause):
         fa.compiler_report(STEP)
+
+
+def make_fill(count, edited=False):
+    @cuda.jit
+    def fill(x):
+        for i in hw.unroll(range(count)):
+            x[i] = 1
+
+    if edited:
+
+        @cuda.jit
+        def fill(x):
+            for i in hw.unroll(range(count)):
+                x[i] = 2
+
+    return fill
+
+
+@pytest.mark.compiler
+def test_a_kernels_recorded_report_is_found_for_the_same_code_only(no_compiler, monkeypatch, tmp_path):
+    monkeypatch.setattr(recorded_kernels, "data_dir", lambda: tmp_path)
+    live = fa.compiler_report(make_fill(4), X, block=32)
+    key = recorded_kernels.key_of(Launch(make_fill(4), 1, 32, 0, (X,)), hw.EMULATED)
+    recorded.write_file(recorded_kernels.path(), {key: recorded_kernels.entry_for(live)})
+    no_compiler()
+    report = fa.compiler_report(make_fill(4), X, block=64)
+    assert report.recorded and report.code == live.code and report.threads_per_block == 64
+    assert not fa.compiler_report(make_fill(5), X, block=32)
+    assert not fa.compiler_report(make_fill(4, edited=True), X, block=32)
+    assert not fa.compiler_report(make_fill(np.int64(4)), X, block=32)  # a value that cannot be hashed
+    assert not fa.compiler_report(make_fill(4), X.astype(np.float16), block=32)
+    assert not fa.compiler_report(make_fill(4), X, block=32, architecture="sm_75")
+
+
+def test_the_lessons_own_kernels_have_recorded_reports():
+    tool = Path(__file__).parents[2] / "tools" / "record_lesson_reports.py"
+    done = subprocess.run([sys.executable, tool, "--check"], capture_output=True, text=True)
+    assert done.returncode == 0 and "All 0 " not in done.stdout, done.stdout + done.stderr
 
 
 def test_with_no_compiler_a_learners_kernel_gets_a_message(no_compiler):
