@@ -1,15 +1,15 @@
 """The hash of a kernel that was made anywhere, such as in a notebook. It is the same on every machine."""
 
-import ast
 import hashlib
 import inspect
-import textwrap
 from typing import Any
 
 from numba import types
 
 from fa_course import hardware
 from fa_course.bench.hashing import code_hash, statement_hash
+from fa_course.emulator import KernelError
+from fa_course.emulator.translate.source import find_source
 
 
 def kernel_hash(kernel: hardware.Kernel) -> str:
@@ -19,9 +19,9 @@ def kernel_hash(kernel: hardware.Kernel) -> str:
     """
     function = kernel.py_func
     try:
-        (statement,) = ast.parse(textwrap.dedent(inspect.getsource(function))).body
+        statement, _ = find_source(function)
         scope = {**function.__globals__, **inspect.getclosurevars(function).nonlocals}
-    except (OSError, SyntaxError, ValueError) as error:
+    except (KernelError, ValueError) as error:
         raise LookupError(f"cannot read the source of {function.__name__}") from error
     code, names = statement_hash(statement)
     outside = sorted((names - set(function.__code__.co_varnames)) & scope.keys())
