@@ -20,7 +20,7 @@ from .tables import number
 
 MARKERS = "osD^vP<X>"
 PEER_SHADES = ("peer", "#8a5f00", "#666666", "#222222")
-BESIDE_A_STEP = [shade for shade in SERIES[2:] if shade != "#56b4e9"]  # no blue, and not waste's red
+BESIDE_A_STEP = [shade for shade in (*SERIES[2:], SERIES[1]) if shade != "#56b4e9"]  # no blue, and waste's red last
 MAX_PANELS = 6
 Quantity = str | Callable[[Measurement], float]
 Points = list[tuple[Measurement, float]]

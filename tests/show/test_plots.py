@@ -107,6 +107,12 @@ def test_evenly_spaced_sizes_get_an_even_axis(sizes, scale):
     assert ax.get_xscale() == scale and list(ax.get_xticks()) == list(sizes)
 
 
+def test_each_step_of_the_fp32_ladder_has_its_own_colour_in_a_sweep():
+    rows = fa.recorded_results("attention").filter(shape=(4, 8, 1024, 64), precision="fp32", kind="step", causal=False)
+    (ax,) = fa.show.sweep(rows, "n", step="double_buffered").figure.axes
+    assert len({to_hex(line.get_color()) for line in ax.lines}) == len(ax.lines) == 9
+
+
 def test_a_sweep_over_a_product_of_axes():
     (ax,) = fa.show.sweep(GRID, ("batch", "n")).figure.axes
     assert ax.get_xlabel() == "batch × n" and list(ax.lines[0].get_xdata()) == [4, 8, 16, 32]
