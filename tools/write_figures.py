@@ -113,7 +113,7 @@ def headline() -> str:
 
 
 def ragged_cost() -> list[float]:
-    auto = rows("attention", "ragged").filter("auto")
+    auto = recorded.read(recorded.DEMOS).filter("auto", ladder=recorded.RAGGED)
     rates = {row.shape[2:]: row.tflops for row in auto}
     return [rates[4096, d] / rates[n, d] - 1 for n, d in rates if n == 4000 and (4096, d) in rates]
 
@@ -131,8 +131,9 @@ def summary() -> str:
         ("`async_pipeline` against flash, on three shapes", span(ratios(three, "async_pipeline", "sdpa_flash"))),
         ("`fa.attention`'s fp16 error over that of flash", span(error_ratios)),
         ("extra time for each FLOP at n = 4000, against 4096", span(ragged_cost(), "{:.1%}".format)),
+        ("extra memory at n = 131072", f"{rows('attention', 'memory').filter('auto')[-1].extra_bytes} bytes"),
         ("fp32 matmul against cuBLAS", times(matmul["double_buffered"].vs_pytorch)),
-        ("fp16 matmul against cuBLAS", times(matmul["tensor_cores"].vs_pytorch)),
+        ("fp16 matmul against cuBLAS", times(matmul["async_pipeline"].vs_pytorch)),
         ("transpose, as a share of a copy's bandwidth", percent(rows("transpose", "ladder")["padded"].share)),
         ("softmax against `torch.softmax`", times(rows("softmax", "ladder")["block_online"].vs_pytorch)),
         ("`unfused` against eager attention", times(unfused.speedup("unfused", "eager"))),

@@ -14,7 +14,7 @@ from fa_course.hardware.detect import gpu_device
 from fa_course.kernels.step import Launch, ceil_div
 from fa_course.runtime import GpuArray, driver
 
-from . import gpt2, peaks, probes, recorded, stopwatch, timing
+from . import gpt2, peaks, probes, ragged, recorded, stopwatch, timing
 from .kernel_timer import numba_queue
 from .results import Measurement, Results
 from .timing import Rounds
@@ -35,6 +35,7 @@ def timing_demo(name: str, *, fresh: bool = False) -> Results:
     - "l2": "same_arrays", which stay in the cache, and "rotated".
     - "copy_size": a row "copy" for each size.
     - "float64": one arithmetic kernel in "float32", and in "float64" by accident.
+    - "ragged": fp16 attention and its peers at n = 4000 and 4096, taking turns in the same rounds.
     - "gpt2": a random model of distilgpt2's size on "eager", "sdpa", "fa_course" and "no_attention".
     """
     if not isinstance(name, str) or name not in DEMOS:
@@ -173,5 +174,6 @@ DEMOS = {
     "l2": _l2,
     "copy_size": _copy_size,
     "float64": _float64,
+    recorded.RAGGED: ragged.measure_lengths,
     recorded.GPT2: gpt2.measure,
 }

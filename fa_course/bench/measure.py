@@ -77,7 +77,7 @@ def measure(heat: Heat) -> list[Measurement]:
         try:
             _release(heat)
             case, why = _fit(operation, heat)
-            rows = _time(operation, heat._replace(case=case))
+            rows = time_together(operation, [heat._replace(case=case)])
         finally:
             with suppress(RuntimeError):
                 _release(heat)
@@ -164,10 +164,14 @@ def _longest_launch_ms(operation: Operation, entries: Sequence[Entry], case: Cas
     return longest
 
 
-def _time(operation: Operation, heat: Heat) -> list[Measurement]:
-    precisions = dict.fromkeys(entry.precision for entry in heat.entries)
-    workloads = {precision: Workload(operation, heat.case, precision, gpu_device(0)) for precision in precisions}
-    tried = [_try(operation, heat, entry, workloads[entry.precision]) for entry in heat.entries]
+def time_together(operation: Operation, heats: Sequence[Heat]) -> list[Measurement]:
+    """Check the entries of heats that fit the GPU together, and let them all take turns in the same rounds."""
+    tried, held = [], []
+    for heat in heats:
+        precisions = dict.fromkeys(entry.precision for entry in heat.entries)
+        workloads = {precision: Workload(operation, heat.case, precision, gpu_device(0)) for precision in precisions}
+        held.append(workloads)  # a recorded graph does not keep its arrays alive
+        tried += [_try(operation, heat, entry, workloads[entry.precision]) for entry in heat.entries]
     trials = [trial for _, trial in tried if trial]
     times = iter(timing.time_rounds([trial.stopwatch for trial in trials], [trial.first_ms for trial in trials]))
     rows = [replace(row, rounds=next(times)) if trial else row for row, trial in tried]

@@ -20,6 +20,7 @@ from .selection import Heat, key_of, standard_heats
 
 DEMOS = "demos"  # the file of the timing demonstrations, beside those of the ladders
 GPT2 = "gpt2"  # the demonstration that times a whole model
+RAGGED = "ragged"  # the one that times attention at two lengths
 NOT_RECORDED = "not recorded, and there is no GPU to measure it on"
 
 
@@ -45,7 +46,7 @@ def demo_hash() -> str:
 
 def is_stale(row: Measurement) -> bool:
     """Whether the row's step has changed or gone, or `AUTO` would now choose another on the row's GPU."""
-    if row.kind == "demo" and row.ladder == GPT2:  # only the course's own row names a step
+    if row.kind == "demo" and row.ladder in (GPT2, RAGGED):  # only the course's own row names a step
         steps = ops.operation("attention").steps
         return row.step is not None and (row.step not in steps or row.code_hash != step_hash(steps[row.step]))
     if row.kind == "demo":

@@ -81,6 +81,7 @@ BENCHMARKS = (
     Benchmark("grid", [Case(shape) for shape in PAPER_GRID], (AUTO,), FLASH, "fp16"),
     Benchmark("grid_causal", [Case(shape, CAUSAL) for shape in PAPER_GRID], (AUTO,), FLASH, "fp16"),
     Benchmark("ragged", [Case((4, 2048 // d, n, d)) for d in (64, 128) for n in (4000, 4096)], (AUTO,), FLASH, "fp16"),
+    Benchmark("memory", [Case((1, 4, n, 64)) for n in (8192, 32768, 131072)], (AUTO,), FLASH, "fp16"),
     Benchmark(
         "unfused", [Case((1, 1, 4096, 1024))], ("unfused_naive", "unfused", "wide_vectorized"), ("eager", "sdpa")
     ),

@@ -7,14 +7,16 @@ from typing import Any
 import numpy as np
 
 from fa_course.hardware import Device
-from fa_course.kernels.matmul import STEPS
+from fa_course.kernels.matmul import STEPS, async_pipeline
 from fa_course.kernels.matmul.grid import MAX_SIZE
+from fa_course.kernels.step import ceil_div
 
 from . import dispatch
 from .accuracy import Tolerance
 from .base import Benchmark, Case, Operation, Peer, Shape, SpotCheck
 
 FP32_LADDER = tuple(name for name, step in STEPS.items() if step.precision == "fp32")
+LONG_K = 512  # from here on, a deep pipeline has the turns to repay its filling
 
 
 def matmul(a: Any, b: Any, *, step: str | None = None, out: Any = None) -> Any:
@@ -48,7 +50,7 @@ class Matmul(Operation):
         Benchmark("ladder", _cubes(4096), tuple(STEPS), ("cublas",)),
         Benchmark("size", _cubes(256, 512, 1024, 2048), FP32_LADDER, ("cublas",)),
         Benchmark("large", _cubes(3072, 4000, 4095, 8192), ("register_tiles", "double_buffered"), ("cublas",)),
-        Benchmark("half", _cubes(256, 512, 1024, 2048, 4096, 8192), ("tensor_cores",), ("cublas",)),
+        Benchmark("half", _cubes(256, 512, 1024, 2048, 4096, 8192), ("tensor_cores", "async_pipeline"), ("cublas",)),
     )
 
     def validate(self, *shapes: Shape, **options: Any) -> tuple[Shape, dict[str, Any]]:
@@ -67,7 +69,12 @@ class Matmul(Operation):
         return (*a[:-1], b[-1]), {}
 
     def choose(self, precision: str, shapes: Sequence[Shape], options: Mapping[str, Any], device: Device) -> str:
-        return "tensor_cores" if precision == "fp16" else "double_buffered"
+        if precision != "fp16":
+            return "double_buffered"
+        (*batch, m, k), n = shapes[0], shapes[1][-1]
+        tiles = math.prod(batch) * ceil_div(m, async_pipeline.ROWS) * ceil_div(n, async_pipeline.COLUMNS)
+        large = tiles >= device.multiprocessors / 2 and k >= LONG_K  # only `tensor_cores` has small tiles too
+        return "async_pipeline" if large and async_pipeline.fits(k, n, device) else "tensor_cores"
 
     def reference(self, *inputs: Any, **options: Any) -> np.ndarray:
         a, b = (np.asarray(array, np.float64) for array in inputs)

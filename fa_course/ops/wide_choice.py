@@ -14,7 +14,8 @@ from fa_course.kernels.step import ceil_div, round_up
 
 from .base import Shape
 
-TILE = 128  # of keys in a fused step, and of rows in a matmul
+TILE = 128  # of keys in a fused step, and of rows in a float16 matmul
+FP32_ROWS = 64  # of the float32 matmul's small tile
 FITTED_MULTIPROCESSORS = 132
 
 
@@ -42,7 +43,7 @@ def _fused_time(halves: bool, heads: int, n_queries: int, n_keys: int, d: int, d
 
 
 def _unfused_time(halves: bool, heads: int, n_rows: int, n_keys: int, d: int, device: Device) -> float:
-    flops = 4 * heads * round_up(n_rows, TILE) * round_up(n_keys, TILE) * d
+    flops = 4 * heads * round_up(n_rows, TILE if halves else FP32_ROWS) * round_up(n_keys, TILE) * d
     traffic = heads * n_keys * (n_rows * 12 + d * 2 * (2 if halves else 4))  # the scores, and K's transpose
     busy = flops / (250e6 if halves else 46e6) + traffic / 3e6
     waiting = 8 + (d + n_keys) * (0.01 if halves else 0.028)  # the launches, and one block's way through each matmul

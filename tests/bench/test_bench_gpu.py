@@ -153,6 +153,12 @@ def test_each_demonstration_shows_its_effect(demo, slower, faster):
     assert results.speedup(faster, slower) > 1.1
 
 
+def test_both_lengths_of_the_ragged_demonstration_are_checked_and_timed():
+    ours = fa.timing_demo("ragged").filter("auto")
+    assert [row.shape[2:] for row in ours] == [(4000, 64), (4096, 64), (4000, 128), (4096, 128)]
+    assert all(len(row.rounds) == 5 and row.error < 1e-3 for row in ours) and not ours.stale
+
+
 @alone
 def test_copies_reach_the_ceiling_only_when_big():
     results = fa.timing_demo("copy_size")

@@ -191,6 +191,17 @@ def test_demonstrations_time_their_own_kernels(pretend_gpu):
     assert fa.timing_demo("l2").names == ["same_arrays", "rotated"]
 
 
+def test_the_ragged_demonstration_lets_both_lengths_take_turns(pretend_gpu, monkeypatch):
+    cases = [Case((1, 1, n, 16)) for n in (15, 16)]
+    monkeypatch.setattr(ops.operation("attention"), "benchmarks", [Benchmark("ragged", cases, ["auto"], (), "fp16")])
+    pretend_gpu.cost = lambda launch: 20.0
+    results = fa.timing_demo("ragged")
+    assert [(row.kind, row.step, row.shape[2]) for row in results] == [("demo", "tuned", 15), ("demo", "tuned", 16)]
+    assert not any(map(recorded.is_stale, results)) and recorded.is_stale(replace(results[0], code_hash="other"))
+    lengths = [launch.args[0].shape[1] for launch in pretend_gpu.launched if step_of(launch) == "tuned"]
+    assert lengths[-10:] == [15, 16, 16, 15] * 2 + [15, 16]
+
+
 def test_a_measurement_keeps_no_gpu_memory(pretend_gpu, monkeypatch):
     fa.ceilings()
     allocated, freed = len(pretend_gpu.memory), []

@@ -79,7 +79,9 @@ def assert_compiles(step, architecture):
 
     assert not any(report.recorded or report.float64_instructions for report in reports)
     assert bool(count("HMMA")) == ("tensor_cores" in step.features)
-    assert bool(count("LDGSTS")) == ("async_copy" in step.features and architecture >= (8, 0))
+    # Only an A100 or an H100 has room for the matmul's three stages. Others get the plan of its predecessor.
+    can_copy = architecture in ((8, 0), (9, 0)) if step.ladder == "matmul" else architecture >= (8, 0)
+    assert bool(count("LDGSTS")) == ("async_copy" in step.features and can_copy)
     if "tensor_cores" in step.features and not step.file and architecture == (12, 0):  # where spills come most easily
         assert not any(report.stack_bytes for report in reports)
 

@@ -39,6 +39,18 @@ def test_tuned_shuffles_less_and_stores_whole_sectors():
     assert after.global_store_sectors * 32 == after.global_store_bytes == before.global_store_sectors * 16
 
 
+@pytest.mark.parametrize(("head_dim", "times_loaded"), [(64, 1), (128, 8)])
+def test_tuned_loads_its_queries_once_if_they_fit_its_registers(head_dim, times_loaded):
+    q, k, v = (np.tile(x[:, :rows], head_dim // 64) for x, rows in ((Q, 128), (K, 256), (V, 256)))
+    assert trace("tuned", q, k, v).lines_with("load_a(q_shared").fragment_loads == times_loaded * 8 * head_dim // 16
+
+
+def test_the_deep_matmul_copies_b_asynchronously_and_a_through_registers():
+    found = trace("async_pipeline", np.tile(Q[0, :128], 4), np.tile(K[0, :256], 4), ladder="matmul")
+    assert found.mmas == 128 * 256 * 256 // 16**3
+    assert found.async_copies == (4 + 2) * 64 * 256 * 2 // 512 < found.global_load_requests  # two tiles ahead
+
+
 @pytest.mark.parametrize("name", fa.steps("ablation"))
 def test_an_ablation_has_just_the_features_that_it_names(name):
     found = trace(name, Q[:, :128, :32], K[:, :64, :32], V[:, :64, :32], ladder="ablation")

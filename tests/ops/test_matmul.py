@@ -33,7 +33,7 @@ def test_infinity_stays_in_its_own_row_and_column(step, k, any_backend):
     np.testing.assert_array_equal(fa.matmul(a, b, step=step), fa.reference("matmul", a, b))
 
 
-@pytest.mark.parametrize("step", ["tensor_cores", "double_buffered"])
+@pytest.mark.parametrize("step", ["async_pipeline", "tensor_cores", "double_buffered"])
 def test_float16_sums_in_float32(step, any_backend):
     a = np.array([[60000] * 20 + [-60000] * 19 + [-59968]], np.float16)  # partial sums pass 65504
     result = fa.matmul(a, np.ones((40, 8), np.float16), step=step)
@@ -52,6 +52,29 @@ def test_large_tiles_on_ragged_shapes(step, precision, shape):
     result, trace = dispatch.trace_call(MATMUL, step, inputs, replace(PROFILES["sm_75"], multiprocessors=1))
     assert (trace.launches[0].grid[0] == 2) == (precision == "fp32" or shape[1] % 8 == 0)
     assert_right(result, inputs, Case(shape), precision)
+
+
+@pytest.mark.parametrize(
+    "shape", [(128, 64, 256), (2, 128, 128, 256), (128, 448, 512), (1, 8, 8), (130, 200, 264), (128, 328, 256)], ids=str
+)
+def test_the_deep_pipeline_with_fewer_and_more_tiles_than_stages(shape, any_backend):
+    inputs = MATMUL.make_inputs(Case(shape), "fp16")
+    assert_right(fa.matmul(*inputs, step="async_pipeline"), inputs, Case(shape), "fp16")
+
+
+@pytest.mark.parametrize(
+    ("m", "k", "n", "gpu", "step"),
+    [
+        (4096, 4096, 4096, "sm_90", "async_pipeline"),
+        (4000, 4000, 4000, "sm_80", "async_pipeline"),
+        (4096, 4096, 4096, "sm_89", "tensor_cores"),
+        (4096, 4095, 4096, "sm_90", "tensor_cores"),
+        (4096, 64, 4096, "sm_90", "tensor_cores"),
+        (512, 4096, 512, "sm_90", "tensor_cores"),
+    ],
+)
+def test_only_a_large_product_on_a_large_gpu_takes_the_deep_pipeline(m, k, n, gpu, step):
+    assert MATMUL.choose("fp16", [(m, k), (k, n)], {}, PROFILES[gpu]) == step
 
 
 @every_step
@@ -129,7 +152,7 @@ def test_huge_shapes(step, shape):
     torch = pytest.importorskip("torch")
     if torch.cuda.mem_get_info()[0] < 12 * 2**30:
         pytest.skip("needs 12 GiB of GPU memory")
-    dtype = torch.float16 if step == "tensor_cores" else torch.float32
+    dtype = torch.float16 if fa.step("matmul", step).precision == "fp16" else torch.float32
     a, b = (torch.randint(-1, 2, size, dtype=dtype, device="cuda") for size in MATMUL.input_shapes(shape))
     expected = a[-2:, -200:].double() @ b[-2:].double()  # small integers, so exact
     assert torch.equal(fa.matmul(a, b, step=step)[-2:, -200:].double(), expected)

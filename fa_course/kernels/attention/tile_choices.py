@@ -4,8 +4,11 @@ from typing import NamedTuple
 
 from fa_course.hardware import Device
 from fa_course.kernels.attention.half_tiles import keys_that_fit, tile_width
+from fa_course.kernels.warp import WARP
 
 BUFFERS = 2  # for K, and as many for V
+REGISTERS, MOST_REGISTERS = 65536, 255  # of a multiprocessor, and of a thread
+SPARE_REGISTERS = 60  # for fragments of K and V on their way, maxima, sums and addresses
 
 
 class Tiles(NamedTuple):
@@ -27,6 +30,12 @@ class Tiles(NamedTuple):
 
     def shared_bytes(self, head_dim: int) -> int:
         return 2 * (self.rows_per_block + 2 * BUFFERS * self.keys_per_tile) * tile_width(head_dim)
+
+    def keeps_queries(self, head_dim: int) -> bool:
+        """Whether a lane has registers for its share of Q, beside the output, the scores and the weights."""
+        # A row takes 4 + 2 bytes for each column (output and Q) and as many for each key (score and weight).
+        needed = self.rows_per_warp * 6 * (head_dim + self.keys_per_tile) // (4 * WARP)
+        return needed + SPARE_REGISTERS <= min(MOST_REGISTERS, REGISTERS // (self.blocks * self.warps * WARP))
 
     def fitted(self, head_dim: int, device: Device) -> "Tiles":
         """The same, with fewer keys a tile if the device's shared memory has no room for them."""

@@ -10,7 +10,6 @@ from fa_course.hardware import (
     Array,
     Device,
     Kernel,
-    commit_copies,
     load16,
     store16,
     store_pair,
@@ -30,17 +29,17 @@ from fa_course.kernels.attention.fragment_softmax import (
     store_output,
     update_maxima,
 )
-from fa_course.kernels.attention.fragments import ELEMENTS, WORDS, multiply_values, score_tile
+from fa_course.kernels.attention.fragments import ELEMENTS, WORDS, multiply_values
 from fa_course.kernels.attention.grid import score_scale
 from fa_course.kernels.attention.half_tiles import (
     FRAGMENT,
     LANES_PER_ROW,
     RUN,
     VECTOR,
-    copy_vectors,
     fetch_tile,
     tile_width,
 )
+from fa_course.kernels.attention.quick_scores import load_queries, score_and_fetch, score_quarters
 from fa_course.kernels.attention.quick_softmax import clear_words, maxima_are_usable, round_weights, try_beside_values
 from fa_course.kernels.attention.tile_choices import H100, Tiles, shipped_tiles
 from fa_course.kernels.constants import LOG2_E
@@ -72,6 +71,7 @@ def kernel(head_dim: int = 64, tiles: Tiles = H100[64]) -> Kernel:
     threads, rows_per_block, width = tiles.warps * WARP, tiles.rows_per_block, tile_width(head_dim)
     rows_per_warp, keys_per_tile = tiles.rows_per_warp, tiles.keys_per_tile
     down, keys_across, columns_across = (ceil_div(n, FRAGMENT) for n in (rows_per_warp, keys_per_tile, head_dim))
+    kept = tiles.keeps_queries(head_dim)
 
     @cuda.jit(launch_bounds=(threads, tiles.blocks))
     def attention(q: Array, k: Array, v: Array, out: Array, scale: float, query_offset: int, group_size: int) -> None:
@@ -85,11 +85,14 @@ def kernel(head_dim: int = 64, tiles: Tiles = H100[64]) -> Kernel:
         top_row = first_row + cuda.shfl_sync(ALL_LANES, int32(warp_row), 0)  # the compiler learns that all lanes agree
         diagonal = int32(min(top_row + query_offset, n_keys - 1))  # the last key that the warp's first row sees
         warp_keys = int32(diagonal + rows_per_warp if top_row < n_queries else 0)  # from here on, the warp sees none
+        # The last tile with nothing to hide, and with a whole tile after it.
+        last_quick = int32(min(diagonal + 1, keys_seen - keys_per_tile) - keys_per_tile)
 
         shared = cuda.shared.array(0, float16, alignment=32)
         q_shared = view(shared, 0, (rows_per_block, width))
         k_shared = view(shared, q_shared.size, (2, keys_per_tile, width))
         v_shared = view(shared, q_shared.size + k_shared.size, (2, keys_per_tile, width))
+        q_reg = cuda.local.array((columns_across, down, WORDS), uint32)
         s_reg = cuda.local.array((down, keys_across, ELEMENTS), float32)
         p_reg = cuda.local.array((down, keys_across, WORDS), uint32)
         o_reg = cuda.local.array((down, columns_across, ELEMENTS), float32)
@@ -102,24 +105,22 @@ def kernel(head_dim: int = 64, tiles: Tiles = H100[64]) -> Kernel:
         first_key, settled, scale_log2 = int32(0), False, scale * LOG2_E
         buffer, waiting = uint32(0), False  # whether p_reg holds weights that have yet to meet their values
         clear_words(p_reg)
+        queries = (q_reg, q_shared, warp_row, kept)
+        if kept:
+            wait_copies(0)
+            cuda.syncthreads()  # Q is complete
+            for step in unroll(range(columns_across)):
+                load_queries(queries, step)
         while first_key < keys_seen:
             next_key = int32(first_key + keys_per_tile)
-            seen, crossed = first_key < warp_keys, next_key > diagonal + 1  # crossed by the edge or by the diagonal
+            seen, crossed = first_key < warp_keys, next_key > int32(diagonal + 1)  # by the edge or by the diagonal
             wait_copies(0)
             cuda.syncthreads()  # this K and the last V are complete, and everyone is done with the other two buffers
             other = uint32(buffer ^ 1)
             done = False
-            # The quick way: maxima to bet on, nothing to hide, and a whole tile after this one.
-            if (
-                settled
-                and not crossed
-                and next_key + keys_per_tile <= min(keys_seen, n_keys)
-                and head_dim % FRAGMENT == 0
-            ):
-                score_tile(s_reg, q_shared, k_shared[buffer], warp_row)
-                copy_vectors(k_shared[other], k_head, next_key, threads, True, False)  # whole tiles: no branch
-                copy_vectors(v_shared[buffer], v_head, first_key, threads, True, False)
-                commit_copies()
+            if settled and first_key <= last_quick and head_dim % FRAGMENT == 0:  # the quick way
+                next_k, next_v = (k_shared[other], k_head, next_key), (v_shared[buffer], v_head, first_key)
+                score_and_fetch(s_reg, queries, k_shared[buffer], next_k, next_v, threads)
                 done = try_beside_values(p_reg, s_reg, row_max, row_sum, scale_log2, o_reg, v_shared[other])
             else:
                 if next_key < keys_seen:
@@ -128,7 +129,7 @@ def kernel(head_dim: int = 64, tiles: Tiles = H100[64]) -> Kernel:
                 if waiting:
                     multiply_values(o_reg, p_reg, v_shared[other])
             if seen and not done:  # the careful way, as in `masked`
-                score_tile(s_reg, q_shared, k_shared[buffer], warp_row)
+                score_quarters(s_reg, queries, k_shared[buffer], 0, 4)
                 if crossed:
                     hide_scores(s_reg, int32(n_keys - first_key), int32(diagonal - first_key))
                 update_maxima(s_reg, row_max, row_sum, o_reg, scale_log2)

@@ -15,5 +15,7 @@ STEPS = ladder(
          ("fp32", "fp16")),
     Step("tensor_cores", 18, "a warp multiplies 16 x 16 fragments", "double_buffered", {"vectors", "tensor_cores"},
          ("fp16",), fallback="double_buffered"),
+    Step("async_pipeline", 21, "tiles two turns ahead, fragments one step ahead", "tensor_cores",
+         {"vectors", "tensor_cores", "async_copy"}, ("fp16",), fallback="double_buffered"),
 )
 # fmt: on

@@ -1,0 +1,150 @@
+"""`tensor_cores` with nothing left to wait for: tiles are fetched two turns ahead, and fragments one step ahead."""
+
+from functools import cache
+
+from numba import cuda, float32, uint32
+from numba.types import float16
+
+from fa_course.hardware import (
+    Array,
+    Device,
+    Kernel,
+    commit_copies,
+    copy_async,
+    load_a,
+    load_b,
+    mma,
+    store16,
+    unroll,
+    view,
+    wait_copies,
+)
+from fa_course.kernels.constants import ZERO
+from fa_course.kernels.matmul import tensor_cores
+from fa_course.kernels.matmul.grid import over_output_tiles
+from fa_course.kernels.matmul.pieces import fetch_vectors, fetch_whole, stash
+from fa_course.kernels.matmul.tensor_cores import FRAGMENT, LARGE, STATIC_BYTES, VECTOR, write_fragment
+from fa_course.kernels.step import Launch
+from fa_course.kernels.warp import WARP
+
+ROWS, COLUMNS, DEPTH, PATCH, _ = LARGE
+THREADS = LARGE.threads
+WARPS, WARPS_ACROSS = THREADS // WARP, COLUMNS // PATCH
+A_PIECES = ROWS * DEPTH // (VECTOR * THREADS)
+STAGES = 3  # buffers: one being multiplied, one on its way, and one being ordered
+SHARED_BYTES = LARGE.shared_bytes // 2 * STAGES
+RUN = 8 * VECTOR  # 8 lanes copy 128 bytes of a row
+ZEROS = (ZERO,) * VECTOR
+
+
+@cuda.jit(device=True, forceinline=True)
+def load_operands(a: Array, b: Array, inner: int) -> tuple:
+    """A column of left operands and a row of right ones: all that the warp's patch needs for 16 values of k."""
+    lefts = load_a(a, (0, inner)), load_a(a, (16, inner)), load_a(a, (32, inner)), load_a(a, (48, inner))
+    rights = load_b(b, (inner, 0)), load_b(b, (inner, 16)), load_b(b, (inner, 32)), load_b(b, (inner, 48))
+    return lefts, rights
+
+
+@cuda.jit(device=True, forceinline=True)
+def multiply(out_reg: Array, operands: tuple) -> None:
+    lefts, rights = operands
+    for c in unroll(range(4)):
+        for r in unroll(range(4)):
+            mma(out_reg[r, c], lefts[r], rights[c])
+
+
+@cuda.jit(device=True, forceinline=True)
+def copy_half(b_shared: Array, b: Array, top: int, first_column: int, half: int, ragged: bool) -> None:
+    i, j = uint32(cuda.threadIdx.x) >> 3, (uint32(cuda.threadIdx.x) & 7) * VECTOR
+    row, column = uint32(top + i), uint32(first_column + j)
+    to, mine = view(b_shared, (i, j), b_shared.shape), view(b, (row, column), b.shape)
+    for across in unroll(range(half * COLUMNS // 2, (half + 1) * COLUMNS // 2, RUN)):
+        for down in unroll(range(0, DEPTH, THREADS // 8)):
+            if ragged and (uint32(row + down) >= b.shape[0] or uint32(column + across) >= b.shape[1]):
+                store16(to, (down, across), ZEROS)
+            else:
+                copy_async(to, (down, across), mine, (down, across))
+
+
+@cuda.jit(device=True, forceinline=True)
+def fetch_half(b_shared: Array, b: Array, first_inner: int, first_column: int, half: int, whole: bool) -> None:
+    """Start copying the left or right half of a tile of b. Past the edge are zeros, or the last `whole` tile again."""
+    k, n = uint32(b.shape[0]), uint32(b.shape[1])
+    b = view(b, (0, 0), (k, n))  # 32-bit sizes make addresses cheaper
+    top = min(uint32(first_inner), uint32(k - DEPTH)) if whole else uint32(first_inner)
+    if whole or (uint32(top + DEPTH) <= k and uint32(first_column + COLUMNS) <= n):
+        copy_half(b_shared, b, top, first_column, half, False)
+    else:
+        copy_half(b_shared, b, top, first_column, half, True)
+
+
+@cache
+def kernel(whole: bool = False) -> Kernel:
+    fetch = fetch_whole if whole else fetch_vectors
+
+    @cuda.jit(launch_bounds=(THREADS, 1))
+    def matmul(a: Array, b: Array, out: Array) -> None:
+        batch = uint32(cuda.blockIdx.z)
+        warp = uint32(cuda.threadIdx.x) // WARP
+        first_row, first_column = cuda.blockIdx.y * ROWS, cuda.blockIdx.x * COLUMNS
+        shared = cuda.shared.array(0, float16, alignment=32)
+        a_shared = view(shared, 0, (STAGES, ROWS, DEPTH + VECTOR))
+        b_shared = view(shared, a_shared.size, (STAGES, DEPTH, COLUMNS + VECTOR))
+        out_shared = cuda.shared.array((WARPS, FRAGMENT, FRAGMENT), float32, alignment=32)
+        a_reg = cuda.local.array((A_PIECES, VECTOR), float16, alignment=16)
+        out_reg = cuda.local.array((4, 4, 8), float32)
+        i, j = uint32(warp // WARPS_ACROSS * PATCH), uint32(warp % WARPS_ACROSS * PATCH)
+        a_mine, b_mine = view(a_shared, (0, i, 0), a_shared.shape), view(b_shared, (0, 0, j), b_shared.shape)
+
+        for r in unroll(range(4)):
+            for c in unroll(range(4)):
+                for e in unroll(range(8)):
+                    out_reg[r, c, e] = ZERO
+        fetch(a_reg, a[batch], first_row, 0, DEPTH, THREADS)
+        for stage in unroll(range(STAGES - 1)):
+            fetch_half(b_shared[stage], b[batch], stage * DEPTH, first_column, 0, whole)
+            fetch_half(b_shared[stage], b[batch], stage * DEPTH, first_column, 1, whole)
+            commit_copies()
+            stash(a_shared[stage], a_reg, DEPTH, THREADS)
+            fetch(a_reg, a[batch], first_row, (stage + 1) * DEPTH, DEPTH, THREADS)
+        wait_copies(1)
+        cuda.syncthreads()  # the first tiles are complete
+        now, free = uint32(0), uint32(STAGES - 1)
+        even = load_operands(a_mine[now], b_mine[now], 0)
+        for first_inner in range(0, a.shape[2], DEPTH):
+            odd = load_operands(a_mine[now], b_mine[now], 16)
+            stash(a_shared[free], a_reg, DEPTH, THREADS)
+            fetch(a_reg, a[batch], first_row, first_inner + 3 * DEPTH, DEPTH, THREADS)
+            multiply(out_reg, even)
+            even = load_operands(a_mine[now], b_mine[now], 32)
+            fetch_half(b_shared[free], b[batch], first_inner + 2 * DEPTH, first_column, 0, whole)
+            multiply(out_reg, odd)
+            odd = load_operands(a_mine[now], b_mine[now], 48)
+            fetch_half(b_shared[free], b[batch], first_inner + 2 * DEPTH, first_column, 1, whole)
+            commit_copies()
+            multiply(out_reg, even)
+            wait_copies(1)
+            cuda.syncthreads()  # the next tiles are complete, and everyone has loaded all it needs of these
+            now, free = uint32(0 if now == STAGES - 1 else now + 1), now
+            even = load_operands(a_mine[now], b_mine[now], 0)
+            multiply(out_reg, odd)
+        wait_copies(0)
+
+        for r in unroll(range(4)):
+            for c in unroll(range(4)):
+                row, column = first_row + i + r * FRAGMENT, first_column + j + c * FRAGMENT
+                write_fragment(out[batch], row, column, out_reg[r, c], out_shared[warp], True)
+
+    return matmul
+
+
+def fits(k: int, n: int, device: Device) -> bool:
+    """Async copies need rows of whole vectors, and three stages need the shared memory of an A100 or an H100."""
+    return k % VECTOR == n % VECTOR == 0 and device.shared_bytes_per_block >= SHARED_BYTES + STATIC_BYTES
+
+
+def plan(a: Array, b: Array, out: Array, device: Device) -> list[Launch]:
+    if not fits(b.shape[1], b.shape[2], device):
+        return tensor_cores.plan(a, b, out, device)
+    whole = not (a.shape[1] % ROWS or a.shape[2] % DEPTH or b.shape[2] % COLUMNS)
+    return over_output_tiles(kernel(whole), (a, b, out), (ROWS, COLUMNS), THREADS, SHARED_BYTES)
