@@ -36,9 +36,9 @@ def fastest(precision: str, q: Shape, k: Shape, options: Mapping[str, Any], devi
 
 
 def _fused_time(halves: bool, heads: int, n_queries: int, n_keys: int, d: int, device: Device) -> float:
-    waves = heads * ceil_div(n_queries, 16 if halves else 8) / device.multiprocessors
+    waves = ceil_div(heads * ceil_div(n_queries, 16 if halves else 8), device.multiprocessors)
     if halves:
-        return round_up(n_keys, TILE) * math.ceil(waves) * d * 1.25e-4
+        return round_up(n_keys, TILE) * waves * d * 1.25e-4
     return round_up(n_keys, TILE) * max(0.12 + d * 7.7e-5, waves * (0.026 + d * 1.35e-4))
 
 

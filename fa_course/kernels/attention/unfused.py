@@ -1,4 +1,4 @@
-"""Attention from the best step of three ladders: transpose, matmul and softmax. The softmax also scales and masks."""
+"""Attention from a fast step of three ladders: transpose, matmul and softmax. The softmax also scales and masks."""
 
 from functools import cache
 
