@@ -70,8 +70,9 @@ def _pack(args: Sequence[Any]) -> tuple["array[int]", tuple[int, ...]]:
 
 @cache
 def _function(kernel: Kernel, signature: compiler.Signature, ordinal: int, shared_bytes: int) -> Any:
-    code = compiler.cubin(kernel, signature, gpu_device(ordinal).compute_capability)
     with driver.on_device(ordinal), driver.outside_capture():
+        # Compiling sets off the garbage collector, and what that frees on the GPU would otherwise spoil a capture.
+        code = compiler.cubin(kernel, signature, gpu_device(ordinal).compute_capability)
         module = driver.call("cuModuleLoadData", code)
         function = driver.call("cuModuleGetFunction", module, compiler.entry_name(code))
         if shared_bytes:  # a block gets more than 48 KiB only on request

@@ -30,7 +30,7 @@ class _Allocation:
 
 
 def _free(pointer: int, ordinal: int) -> None:
-    with driver.on_device(ordinal):
+    with driver.on_device(ordinal), driver.outside_capture():  # the garbage collector may call this at any time
         driver.api().cuMemFree(pointer)  # waits for kernels that still use it
 
 

@@ -9,7 +9,7 @@ import pytest
 from numba import cuda, float32
 
 import fa_course as fa
-from fa_course.runtime import capabilities
+from fa_course.runtime import GpuArray, capabilities
 
 pytestmark = pytest.mark.gpu
 
@@ -123,6 +123,16 @@ def test_even_a_first_call_can_be_captured_in_a_graph(torch, step):
     with torch.cuda.graph(graph):
         result = fa.attention(q, k, v, step=step)
     v.mul_(-0.5)
+    graph.replay()
+    assert_right(result, q, k, v)
+
+
+def test_memory_freed_during_a_capture_does_not_spoil_it(torch):
+    q, k, v = tensors(torch)
+    unwanted, graph = GpuArray.empty((1024,), np.float32), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        del unwanted
+        result = fa.attention(q, k, v)
     graph.replay()
     assert_right(result, q, k, v)
 
