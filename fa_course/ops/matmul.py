@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from fa_course.hardware import Device
-from fa_course.kernels.matmul import STEPS, async_pipeline
+from fa_course.kernels.matmul import STEPS
 from fa_course.kernels.matmul.grid import MAX_SIZE
-from fa_course.kernels.step import ceil_div
+from fa_course.runtime import GpuArray
 
 from . import dispatch
 from .accuracy import Tolerance
@@ -72,9 +72,10 @@ class Matmul(Operation):
         if precision != "fp16":
             return "double_buffered"
         (*batch, m, k), n = shapes[0], shapes[1][-1]
-        tiles = math.prod(batch) * ceil_div(m, async_pipeline.ROWS) * ceil_div(n, async_pipeline.COLUMNS)
-        large = tiles >= device.multiprocessors / 2 and k >= LONG_K  # only `tensor_cores` has small tiles too
-        return "async_pipeline" if large and async_pipeline.fits(k, n, device) else "tensor_cores"
+        plain, deep = STEPS["tensor_cores"].module, STEPS["async_pipeline"].module
+        out = GpuArray.placeholder((math.prod(batch), m, n), np.float16)
+        large = plain.choose_tiling(out, device) == plain.LARGE  # the deep pipeline has no other tiles
+        return "async_pipeline" if large and k >= LONG_K and deep.fits(k, n, device) else "tensor_cores"
 
     def reference(self, *inputs: Any, **options: Any) -> np.ndarray:
         a, b = (np.asarray(array, np.float64) for array in inputs)
