@@ -69,22 +69,28 @@ def _wake_peers(heat: Heat) -> None:
     contenders.release_torch_memory()
 
 
-def measure(heat: Heat) -> list[Measurement]:
-    """A row for each entry of a heat. One that fails or is refused gets the reason in place of a time."""
-    operation = ops.operation(heat.ladder)
+def measure(*heats: Heat) -> list[Measurement]:
+    """A row for each entry of a heat. One that fails or is refused gets the reason in place of a time.
+
+    Several heats of one ladder share the GPU's memory, and take turns in the same rounds.
+    """
+    operation = ops.operation(heats[0].ladder)
     peaks.measure_ceilings()
     with warnings.catch_warnings(action="ignore", category=FallbackWarning):
         try:
-            _release(heat)
-            case, why = _fit(operation, heat)
-            rows = time_together(operation, [heat._replace(case=case)])
+            _release(heats)
+            fitted = [_fit(operation, heat, 1 / len(heats)) for heat in heats]
+            timed = _time(operation, [heat._replace(case=case) for heat, (case, _) in zip(heats, fitted, strict=True)])
         finally:
             with suppress(RuntimeError):
-                _release(heat)
-    if why:
-        note = f"shrunk from {heat.case.shape} {why}"
-        rows = [replace(row, shrunk_from=heat.case.shape, note=_join(row.note, note)) for row in rows]
-    return compare(operation, rows)
+                _release(heats)
+    found = []
+    for heat, (_, why), rows in zip(heats, fitted, timed, strict=True):
+        if why:
+            note = f"shrunk from {heat.case.shape} {why}"
+            rows = [replace(row, shrunk_from=heat.case.shape, note=_join(row.note, note)) for row in rows]
+        found += compare(operation, rows)
+    return found
 
 
 def compare(operation: Operation, rows: list[Measurement]) -> list[Measurement]:
@@ -105,9 +111,9 @@ def compare(operation: Operation, rows: list[Measurement]) -> list[Measurement]:
     return [compared(row) for row in rows]
 
 
-def _release(heat: Heat) -> None:
+def _release(heats: Sequence[Heat]) -> None:
     gc.collect(1)
-    if _has_peers(heat):
+    if any(map(_has_peers, heats)):
         contenders.release_torch_memory()
 
 
@@ -138,9 +144,9 @@ def bytes_needed(operation: Operation, entries: Sequence[Entry], device: Device,
     return total
 
 
-def _fit(operation: Operation, heat: Heat) -> tuple[Case, str]:
-    """The case that will run, and the reason if it is not the heat's own."""
-    room = stopwatch.free_bytes() * (0.5 if _has_peers(heat) else 0.8)
+def _fit(operation: Operation, heat: Heat, share: float) -> tuple[Case, str]:
+    """The case that will run in its share of the memory, and the reason if it is not the heat's own."""
+    room = share * stopwatch.free_bytes() * (0.5 if _has_peers(heat) else 0.8)
     needed = partial(bytes_needed, operation, heat.entries, gpu_device(0))
     case = sizing.fit_memory(operation, heat.case, needed, room)
     if stopwatch.has_watchdog():
@@ -164,18 +170,21 @@ def _longest_launch_ms(operation: Operation, entries: Sequence[Entry], case: Cas
     return longest
 
 
-def time_together(operation: Operation, heats: Sequence[Heat]) -> list[Measurement]:
-    """Check the entries of heats that fit the GPU together, and let them all take turns in the same rounds."""
-    tried, held = [], []
-    for heat in heats:
-        precisions = dict.fromkeys(entry.precision for entry in heat.entries)
-        workloads = {precision: Workload(operation, heat.case, precision, gpu_device(0)) for precision in precisions}
-        held.append(workloads)  # a recorded graph does not keep its arrays alive
-        tried += [_try(operation, heat, entry, workloads[entry.precision]) for entry in heat.entries]
-    trials = [trial for _, trial in tried if trial]
+def _time(operation: Operation, heats: Sequence[Heat]) -> list[list[Measurement]]:
+    tried = [_try_all(operation, heat) for heat in heats]
+    trials = [trial for entries in tried for _, trial in entries if trial]
     times = iter(timing.time_rounds([trial.stopwatch for trial in trials], [trial.first_ms for trial in trials]))
-    rows = [replace(row, rounds=next(times)) if trial else row for row, trial in tried]
-    return [replace(row, note="timed once, as it is so slow") if len(row.rounds) == 1 else row for row in rows]
+    return [[_with_rounds(row, next(times)) if trial else row for row, trial in entries] for entries in tried]
+
+
+def _with_rounds(row: Measurement, rounds: timing.Rounds) -> Measurement:
+    return replace(row, rounds=rounds, note="timed once, as it is so slow" if len(rounds) == 1 else row.note)
+
+
+def _try_all(operation: Operation, heat: Heat) -> list[tuple[Measurement, Trial | None]]:
+    precisions = dict.fromkeys(entry.precision for entry in heat.entries)
+    workloads = {precision: Workload(operation, heat.case, precision, gpu_device(0)) for precision in precisions}
+    return [_try(operation, heat, entry, workloads[entry.precision]) for entry in heat.entries]
 
 
 def _try(operation: Operation, heat: Heat, entry: Entry, workload: Workload) -> tuple[Measurement, Trial | None]:

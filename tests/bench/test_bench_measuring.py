@@ -202,6 +202,16 @@ def test_the_ragged_demonstration_lets_both_lengths_take_turns(pretend_gpu, monk
     assert lengths[-10:] == [15, 16, 16, 15] * 2 + [15, 16]
 
 
+def test_the_ragged_demonstration_shrinks_so_that_both_lengths_fit(pretend_gpu, monkeypatch):
+    cases = [Case((8, 1, n, 16)) for n in (15, 16)]
+    monkeypatch.setattr(ops.operation("attention"), "benchmarks", [Benchmark("ragged", cases, ["auto"], (), "fp16")])
+    fa.ceilings()
+    pretend_gpu.cost, pretend_gpu.free = lambda launch: 20.0, 2**15
+    results = fa.timing_demo("ragged")
+    assert [row.shrunk_from for row in results] == [case.shape for case in cases]
+    assert sum(row.bytes_moved for row in results) <= pretend_gpu.free and "shrunk" in results.caption
+
+
 def test_a_measurement_keeps_no_gpu_memory(pretend_gpu, monkeypatch):
     fa.ceilings()
     allocated, freed = len(pretend_gpu.memory), []
