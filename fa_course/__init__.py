@@ -1,9 +1,13 @@
 """A course on GPU kernel optimisation: from a naive attention kernel to FlashAttention-2's speed, in Numba."""
 
 import importlib
+import sys
 from typing import Any
 
+from . import moved
 from .sample import sample as sample  # here, so that the function hides the module of the same name
+
+sys.meta_path.append(moved.Finder())
 
 # The public names, and the module that each lives in. None is imported before it is used: that keeps this import quick,
 # and lets `fa-course doctor` run on a machine where Numba is set up wrongly.
@@ -35,10 +39,10 @@ _ON_FIRST_USE = {
     "benchmark": "bench",
     "ceilings": "bench",
     "load_results": "bench",
-    "recorded_results": "bench.api",
+    "recorded_results": "bench.suites.api",
     "time_kernel": "bench",
     "timing_demo": "bench",
-    "tune": "bench.tuning",
+    "tune": "bench.suites.tuning",
     "compiler_report": "reports",
 }
 _PACKAGES = ("hardware", "kernels", "ops", "runtime", "show")

@@ -10,7 +10,10 @@ import pytest
 
 import fa_course as fa
 from fa_course import huggingface
-from fa_course.bench import Environment, contenders, gpt2, peaks, recorded, stopwatch
+from fa_course.bench import Environment
+from fa_course.bench.demos import gpt2
+from fa_course.bench.suites import recorded
+from fa_course.bench.timing import contenders, peaks, stopwatch
 
 MODEL = "distilbert/distilgpt2"
 PROMPT = "The baker opens her shop before"

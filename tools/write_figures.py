@@ -14,8 +14,9 @@ from pathlib import Path
 
 import fa_course as fa
 from fa_course import ops
-from fa_course.bench import Measurement, Results, recorded
-from fa_course.bench.selection import standard_heats
+from fa_course.bench import Measurement, Results
+from fa_course.bench.suites import recorded
+from fa_course.bench.suites.selection import standard_heats
 from fa_course.paths import write_atomically
 
 ROOT = Path(__file__).resolve().parent.parent

@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 if TYPE_CHECKING:
     from fa_course.bench import Results
-    from fa_course.bench.selection import Heat
+    from fa_course.bench.suites.selection import Heat
 
 
 def bench(
@@ -33,8 +33,9 @@ def bench(
 ) -> None:
     """Check kernels against float64 and time them. With no GPU, show the recorded times."""
     from fa_course import ops
-    from fa_course.bench import Results, api, load_results
-    from fa_course.bench.selection import select
+    from fa_course.bench import Results, load_results
+    from fa_course.bench.suites import api
+    from fa_course.bench.suites.selection import select
 
     narrowed = bool(steps or shape or name or option or precision)
     modes = {"--load": load, "--list": list_names, "--check": check, "--update": update}
@@ -102,7 +103,7 @@ def _check_outputs(outputs: dict[str, Path | None], mode_without_results: str | 
 
 
 def _write(results: "Results", json_file: Path | None, csv_file: Path | None) -> None:
-    from fa_course.bench import storage, tables
+    from fa_course.bench.results import storage, tables
     from fa_course.paths import write_atomically
 
     for path, render, mark in ((json_file, storage.as_json, ""), (csv_file, tables.as_csv, storage.UTF8_MARK)):
@@ -124,7 +125,8 @@ def _list(ladders: list[str]) -> None:
 
 
 def _outdated_demos(folder: Path | None) -> list[str]:
-    from fa_course.bench import demos, recorded
+    from fa_course.bench import demos
+    from fa_course.bench.suites import recorded
 
     results = recorded.read(recorded.DEMOS, folder)
     rows = {name: results.filter(ladder=name) for name in demos.DEMOS}
@@ -133,7 +135,8 @@ def _outdated_demos(folder: Path | None) -> list[str]:
 
 
 def _check(ladders: list[str], with_demos: bool, folder: Path | None) -> None:
-    from fa_course.bench import recorded, tables
+    from fa_course.bench.results import tables
+    from fa_course.bench.suites import recorded
 
     lines = _outdated_demos(folder) if with_demos else []
     for ladder in ladders:
@@ -151,8 +154,9 @@ def _record(
     heats: list["Heat"] | None, ladders: list[str], with_demos: bool, update: bool, peers: bool, folder: Path | None
 ) -> list["Results"]:
     from fa_course import ops
-    from fa_course.bench import Results, recorded, recording
-    from fa_course.bench.selection import standard_heats, with_predecessors
+    from fa_course.bench import Results
+    from fa_course.bench.suites import recorded, recording
+    from fa_course.bench.suites.selection import standard_heats, with_predecessors
     from fa_course.hardware import backend, default_device
 
     if backend() != "gpu":

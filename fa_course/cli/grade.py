@@ -25,7 +25,7 @@ def grade(
     Each notebook runs on the emulator, in a temporary folder. Its saved outputs are ignored.
     """
     from fa_course import grading
-    from fa_course.bench.storage import UTF8_MARK
+    from fa_course.bench.results.storage import UTF8_MARK
     from fa_course.paths import write_atomically
 
     folder = folder.expanduser()

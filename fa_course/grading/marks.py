@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from fa_course.bench.tables import csv_cell
+from fa_course.bench.results.tables import csv_cell
 from fa_course.emulator.markup import text_table
 from fa_course.exercises import catalogue
 from fa_course.paths import notebooks_dir

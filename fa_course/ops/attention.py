@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from fa_course.hardware import Array, Device
-from fa_course.kernels import strided_copy
 from fa_course.kernels.attention import STEPS
+from fa_course.kernels.common import strided_copy
 from fa_course.kernels.step import Launch, Step, scratch
 
 from . import arguments, attention_benchmarks, dispatch, tile_cache, wide_choice

@@ -10,7 +10,7 @@ from fa_course import runtime
 from fa_course.emulator import Trace
 from fa_course.hardware import EMULATED, Device, backend
 from fa_course.hardware.detect import gpu_device
-from fa_course.kernels import strided_copy
+from fa_course.kernels.common import strided_copy
 from fa_course.kernels.step import DTYPES, Launch, Step
 from fa_course.runtime import GpuArray, gpu, interop
 

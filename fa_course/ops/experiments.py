@@ -5,7 +5,7 @@ from typing import Any
 
 from fa_course.hardware import Device
 from fa_course.kernels import ablation, tiles
-from fa_course.kernels.attention.tile_choices import shipped_tiles
+from fa_course.kernels.attention.parts.tile_choices import shipped_tiles
 
 from .attention import Attention
 from .attention_benchmarks import FLASH

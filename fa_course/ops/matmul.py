@@ -8,7 +8,7 @@ import numpy as np
 
 from fa_course.hardware import Device
 from fa_course.kernels.matmul import STEPS
-from fa_course.kernels.matmul.grid import MAX_SIZE
+from fa_course.kernels.matmul.parts.grid import MAX_SIZE
 from fa_course.runtime import GpuArray
 
 from . import dispatch

@@ -9,7 +9,7 @@ import numpy as np
 
 from fa_course.hardware import Device
 from fa_course.kernels.rope import STEPS
-from fa_course.kernels.rope.table import angles, cos_twice, sin_twice
+from fa_course.kernels.rope.parts.table import angles, cos_twice, sin_twice
 
 from . import arguments, dispatch
 from .accuracy import Tolerance

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from fa_course.hardware import EMULATED, Device
-from fa_course.kernels.attention.tile_choices import CANDIDATES, Tiles
+from fa_course.kernels.attention.parts.tile_choices import CANDIDATES, Tiles
 from fa_course.paths import cache_dir, write_atomically
 
 from . import repeats

@@ -7,7 +7,7 @@ import numpy as np
 
 from fa_course.hardware import Device
 from fa_course.kernels.transpose import STEPS
-from fa_course.kernels.transpose.grid import MAX_SIZE
+from fa_course.kernels.transpose.parts.grid import MAX_SIZE
 
 from . import dispatch
 from .accuracy import Tolerance

@@ -31,7 +31,7 @@ def fragment_layout_holds(ordinal: int) -> bool:
 
 @cache
 def _probe(ordinal: int) -> tuple[bool, GpuArray]:
-    from fa_course.kernels.layout_probe import assumed_layout, layout_probe
+    from fa_course.kernels.common.layout_probe import assumed_layout, layout_probe
 
     # On a stream of its own, and never freeing its 2 KB, so that the caller's work is not waited for.
     with driver.on_device(ordinal), driver.outside_capture():

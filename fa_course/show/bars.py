@@ -6,7 +6,7 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
-from fa_course.bench.results import Measurement, Results
+from fa_course.bench.results.rows import Measurement, Results
 from fa_course.kernels.step import Step
 
 from . import measured

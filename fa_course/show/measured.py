@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from fa_course import ops
-from fa_course.bench.results import Measurement, Results
+from fa_course.bench.results.rows import Measurement, Results
 from fa_course.kernels.step import Step
 
 from .output import Picture, footnote, new_figure

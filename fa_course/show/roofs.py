@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 
-from fa_course.bench.results import Ceilings, Measurement, Results
+from fa_course.bench.results.rows import Ceilings, Measurement, Results
 from fa_course.emulator import Counters
 from fa_course.kernels.step import Step
 

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, LogNorm, Normalize
 
-from fa_course.bench.results import Measurement, Results
+from fa_course.bench.results.rows import Measurement, Results
 from fa_course.kernels.step import Step
 
 from . import measured

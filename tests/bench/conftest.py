@@ -13,7 +13,9 @@ import numpy as np
 import pytest
 
 from fa_course import runtime
-from fa_course.bench import api, contenders, demos, measure, peaks, probes, stopwatch
+from fa_course.bench.demos import pitfalls as demos
+from fa_course.bench.suites import api, measure
+from fa_course.bench.timing import contenders, peaks, probes, stopwatch
 from fa_course.hardware import EMULATED, detect
 from fa_course.runtime import GpuArray, compiler, driver, gpu
 

@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 import fa_course as fa
-from fa_course.bench import Results, storage
+from fa_course.bench import Results
+from fa_course.bench.results import storage
 
 FIXTURE = Path(__file__).parent / "fixtures" / "results_v1.json"
 TEXT = FIXTURE.read_text(encoding="utf-8")

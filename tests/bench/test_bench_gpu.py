@@ -10,7 +10,8 @@ from typer.testing import CliRunner
 
 import fa_course as fa
 from fa_course import ops
-from fa_course.bench import contenders, measure, probes, sizing, stopwatch, workload
+from fa_course.bench.suites import measure
+from fa_course.bench.timing import contenders, probes, sizing, stopwatch, workload
 from fa_course.cli import app
 from fa_course.hardware import default_device
 from fa_course.kernels.step import Launch

@@ -11,7 +11,8 @@ from typer.testing import CliRunner
 
 import fa_course as fa
 from fa_course import ops
-from fa_course.bench import measure, probes, recorded, recording, sizing
+from fa_course.bench.suites import measure, recorded, recording
+from fa_course.bench.timing import probes, sizing
 from fa_course.cli import app
 from fa_course.ops import Benchmark, Case
 

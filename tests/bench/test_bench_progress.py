@@ -3,7 +3,7 @@
 from jupyter_client.manager import run_kernel
 
 CELL = """
-from fa_course.bench.progress import progress
+from fa_course.bench.suites.progress import progress
 with progress(2) as bar:
     bar.describe("<b>")
     bar.advance()

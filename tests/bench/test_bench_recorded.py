@@ -12,9 +12,10 @@ from typer.testing import CliRunner
 
 import fa_course as fa
 from fa_course import ops
-from fa_course.bench import Ceilings, Environment, Measurement, Results, recorded
+from fa_course.bench import Ceilings, Environment, Measurement, Results
 from fa_course.bench.hashing import step_hash
-from fa_course.bench.selection import select, standard_heats
+from fa_course.bench.suites import recorded
+from fa_course.bench.suites.selection import select, standard_heats
 from fa_course.cli import app
 from fa_course.hardware import EMULATED
 from fa_course.ops import Benchmark, Case

@@ -5,9 +5,10 @@ from functools import partial
 import pytest
 
 from fa_course import ops
-from fa_course.bench import sizing, timing
-from fa_course.bench.measure import bytes_needed
-from fa_course.bench.selection import standard_heats
+from fa_course.bench import timing
+from fa_course.bench.suites.measure import bytes_needed
+from fa_course.bench.suites.selection import standard_heats
+from fa_course.bench.timing import sizing
 from fa_course.hardware import PROFILES
 from fa_course.ops import Case
 

@@ -25,7 +25,7 @@ def edited(old, new):
 
 
 OTHER_NAMES_AND_A_COURSE_FUNCTION = """
-from fa_course.kernels.warp import warp_sum
+from fa_course.kernels.common.warp import warp_sum
 @cuda.jit
 def row_sums(out, x):
     which, column = divmod(cuda.grid(1), cuda.warpsize)
@@ -97,7 +97,7 @@ def test_a_bad_launch_is_a_verdict(launch):
         ("lane == 0", "lane == 0 & row < 0", "unwritten", "Write `and`"),
         ("= total", "= x[row].sum()", "unsupported", "write the loop yourself"),
         ("= total", "= totl", "unsupported", "Did you mean `total`?"),
-        ("= total", "= warp_sum(total)", "unsupported", "from fa_course.kernels.warp import warp_sum"),
+        ("= total", "= warp_sum(total)", "unsupported", "from fa_course.kernels.common.warp import warp_sum"),
         ("float32(0)", "np.zeros(32)", "unsupported", "cuda.local.array"),
         ("x[row, column]", "x[row * d + column]", "unsupported", "an index for every axis"),
         ("cuda.threadIdx.x", "cuda.threadIdx", "unsupported", "`cuda.threadIdx.x`"),

@@ -8,7 +8,8 @@ import pytest
 
 import fa_course as fa
 from fa_course.hardware import PROFILES
-from fa_course.kernels.attention import four_stages, wide_naive
+from fa_course.kernels.attention import wide_naive
+from fa_course.kernels.attention.parts import four_stages
 from fa_course.ops import Case
 from fa_course.ops.attention import ATTENTION
 from fa_course.ops.attention_benchmarks import PERCEIVER_GRID, WIDE_LADDER

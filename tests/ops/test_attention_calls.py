@@ -7,7 +7,7 @@ import pytest
 
 import fa_course as fa
 from fa_course.hardware import PROFILES
-from fa_course.kernels.layout_probe import assumed_layout, layout_probe
+from fa_course.kernels.common.layout_probe import assumed_layout, layout_probe
 from fa_course.ops import dispatch
 from fa_course.ops.attention import ATTENTION
 from fa_course.runtime import GpuArray, capabilities

@@ -7,7 +7,7 @@ import pytest
 
 import fa_course as fa
 from fa_course.hardware import EMULATED, PROFILES
-from fa_course.kernels.matmul import grid
+from fa_course.kernels.matmul.parts import grid
 from fa_course.ops import Case, dispatch
 from fa_course.ops.matmul import MATMUL
 

@@ -5,7 +5,7 @@ import pytest
 
 import fa_course as fa
 from fa_course.hardware import EMULATED
-from fa_course.kernels.rope import table
+from fa_course.kernels.rope.parts import table
 from fa_course.ops import Case
 from fa_course.ops.rope import ROPE
 from fa_course.runtime import GpuArray, emulate, tables

@@ -5,7 +5,8 @@ import pytest
 
 import fa_course as fa
 from fa_course.hardware import EMULATED
-from fa_course.kernels.softmax import block_online, grid
+from fa_course.kernels.softmax import block_online
+from fa_course.kernels.softmax.parts import grid
 from fa_course.ops import Case
 from fa_course.ops.softmax import SOFTMAX
 

@@ -6,7 +6,7 @@ import pytest
 
 import fa_course as fa
 from fa_course.hardware import EMULATED, PROFILES, default_device
-from fa_course.kernels.attention.tile_choices import CANDIDATES, shipped_tiles
+from fa_course.kernels.attention.parts.tile_choices import CANDIDATES, shipped_tiles
 from fa_course.ops import AUTO, Case, dispatch, tile_cache
 from fa_course.ops.attention import ATTENTION
 

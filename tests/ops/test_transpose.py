@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fa_course as fa
-from fa_course.kernels.transpose import grid
+from fa_course.kernels.transpose.parts import grid
 from fa_course.ops.transpose import TRANSPOSE
 
 every_step = pytest.mark.parametrize("step", fa.steps("transpose"))

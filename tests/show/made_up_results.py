@@ -1,7 +1,7 @@
 """Results with made-up times, from a made-up GPU, to draw plots from."""
 
 from fa_course import ops
-from fa_course.bench.results import Ceilings, Environment, Measurement, Results
+from fa_course.bench.results.rows import Ceilings, Environment, Measurement, Results
 
 RECORDED = Environment("Test GPU", "2020-01-02T03:04:05", recorded=True)
 CEILINGS = Ceilings(2000.0, 50.0, 600.0, RECORDED)

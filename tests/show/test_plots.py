@@ -7,7 +7,7 @@ from matplotlib.text import Text
 
 import fa_course as fa
 from fa_course import ops
-from fa_course.bench.results import Environment
+from fa_course.bench.results.rows import Environment
 from fa_course.emulator import Counters
 
 PLOTS = {

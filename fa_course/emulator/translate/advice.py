@@ -20,7 +20,7 @@ IMPORTS = {
     "np": "import numpy as np",
     **dict.fromkeys(("cuda", "float32", "float64", "int32", "int64", "uint32"), "from numba import {}"),
     "float16": "from numba.types import float16",
-    **dict.fromkeys(("warp_sum", "warp_max", "WARP", "ALL_LANES"), "from fa_course.kernels.warp import {}"),
+    **dict.fromkeys(("warp_sum", "warp_max", "WARP", "ALL_LANES"), "from fa_course.kernels.common.warp import {}"),
     **dict.fromkeys(hardware.__all__, "from fa_course.hardware import {}"),
 }
 

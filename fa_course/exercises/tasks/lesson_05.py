@@ -54,8 +54,8 @@ LOGSUMEXP = Task(
     skeleton="""
         import math
 
-        from fa_course.kernels.constants import LOWEST
-        from fa_course.kernels.warp import warp_max, warp_sum
+        from fa_course.kernels.common.constants import LOWEST
+        from fa_course.kernels.common.warp import warp_max, warp_sum
 
 
         @cuda.jit
@@ -78,8 +78,8 @@ LOGSUMEXP = Task(
     solution="""
         import math
 
-        from fa_course.kernels.constants import LOWEST
-        from fa_course.kernels.warp import warp_max, warp_sum
+        from fa_course.kernels.common.constants import LOWEST
+        from fa_course.kernels.common.warp import warp_max, warp_sum
 
 
         @cuda.jit

@@ -54,7 +54,7 @@ SOFTMAX_TIMES_V = Task(
     skeleton="""
         import math
 
-        from fa_course.kernels.constants import LOWEST
+        from fa_course.kernels.common.constants import LOWEST
 
 
         @cuda.jit
@@ -77,7 +77,7 @@ SOFTMAX_TIMES_V = Task(
     solution="""
         import math
 
-        from fa_course.kernels.constants import LOWEST
+        from fa_course.kernels.common.constants import LOWEST
 
 
         @cuda.jit

@@ -23,8 +23,8 @@ def loads_per_term(run: Run) -> float:
 
 START = """
         from fa_course.hardware import unroll
-        from fa_course.kernels.attention.patches import fill, my_column, my_row
-        from fa_course.kernels.attention.scalar_tiles import load_tile
+        from fa_course.kernels.attention.parts.patches import fill, my_column, my_row
+        from fa_course.kernels.attention.parts.scalar_tiles import load_tile
 
 
         @cuda.jit

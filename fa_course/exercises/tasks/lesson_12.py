@@ -20,7 +20,7 @@ def launch(rows: int) -> tuple[int, int, int]:
 
 START = """
         from fa_course.hardware import view
-        from fa_course.kernels.attention.scalar_tiles import load_tile
+        from fa_course.kernels.attention.parts.scalar_tiles import load_tile
 
 
         @cuda.jit(device=True)

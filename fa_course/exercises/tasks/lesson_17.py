@@ -57,7 +57,7 @@ ROOT_MEAN_SQUARE = Task(
         import math
 
         from fa_course.hardware import load16, unroll
-        from fa_course.kernels.warp import warp_sum
+        from fa_course.kernels.common.warp import warp_sum
 
 
         @cuda.jit
@@ -74,7 +74,7 @@ ROOT_MEAN_SQUARE = Task(
         import math
 
         from fa_course.hardware import load16, unroll
-        from fa_course.kernels.warp import warp_sum
+        from fa_course.kernels.common.warp import warp_sum
 
 
         @cuda.jit

@@ -21,8 +21,8 @@ KERNEL = """
         from numba.types import float16
 
         from fa_course.hardware import load_a, load_b, mma, store_accumulator, unroll
-        from fa_course.kernels.attention.fragments import clear
-        from fa_course.kernels.attention.half_tiles import load_tile
+        from fa_course.kernels.attention.parts.fragments import clear
+        from fa_course.kernels.attention.parts.half_tiles import load_tile
 
 
         @cuda.jit

@@ -23,8 +23,8 @@ KERNEL = """
         from numba.types import float16
 
         from fa_course.hardware import unroll
-        from fa_course.kernels.attention.fragments import score_tile
-        from fa_course.kernels.attention.half_tiles import load_tile
+        from fa_course.kernels.attention.parts.fragments import score_tile
+        from fa_course.kernels.attention.parts.half_tiles import load_tile
 
 
         @cuda.jit

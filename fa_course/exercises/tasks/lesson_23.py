@@ -21,9 +21,9 @@ KERNEL = """
         from numba.types import float16
 
         from fa_course.hardware import load16, store16, store_pair, unroll
-        from fa_course.kernels.attention.fragment_softmax import column_of, half_of, row_of
-        from fa_course.kernels.attention.fragments import score_tile
-        from fa_course.kernels.attention.half_tiles import load_tile
+        from fa_course.kernels.attention.parts.fragment_softmax import column_of, half_of, row_of
+        from fa_course.kernels.attention.parts.fragments import score_tile
+        from fa_course.kernels.attention.parts.half_tiles import load_tile
 
 
         @cuda.jit

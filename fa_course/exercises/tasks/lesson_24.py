@@ -59,7 +59,7 @@ CHUNK_SOFTMAX = Task(
         import math
 
         from fa_course.hardware import unroll
-        from fa_course.kernels.warp import warp_max, warp_sum
+        from fa_course.kernels.common.warp import warp_max, warp_sum
 
 
         @cuda.jit
@@ -80,7 +80,7 @@ CHUNK_SOFTMAX = Task(
         import math
 
         from fa_course.hardware import unroll
-        from fa_course.kernels.warp import warp_max, warp_sum
+        from fa_course.kernels.common.warp import warp_max, warp_sum
 
 
         @cuda.jit

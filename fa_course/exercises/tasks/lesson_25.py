@@ -59,7 +59,7 @@ WIDE_SCORES = Task(
     ],
     skeleton="""
         from fa_course.hardware import load16, unroll
-        from fa_course.kernels.warp import warp_sum
+        from fa_course.kernels.common.warp import warp_sum
 
 
         @cuda.jit
@@ -81,7 +81,7 @@ WIDE_SCORES = Task(
     ],
     solution="""
         from fa_course.hardware import load16, unroll
-        from fa_course.kernels.warp import warp_sum
+        from fa_course.kernels.common.warp import warp_sum
 
 
         @cuda.jit

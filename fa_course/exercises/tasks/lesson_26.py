@@ -68,7 +68,7 @@ UNEVEN_BATCH = Task(
     skeleton="""
         import math
 
-        from fa_course.kernels.warp import warp_sum
+        from fa_course.kernels.common.warp import warp_sum
 
 
         @cuda.jit
@@ -85,7 +85,7 @@ UNEVEN_BATCH = Task(
     solution="""
         import math
 
-        from fa_course.kernels.warp import warp_sum
+        from fa_course.kernels.common.warp import warp_sum
 
 
         @cuda.jit

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fa_course.exercises.task import Budget, Task, Wrong
-from fa_course.kernels.rope.table import angles
+from fa_course.kernels.rope.parts.table import angles
 
 
 def spec(q: np.ndarray, k: np.ndarray, cos: np.ndarray, sin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -71,7 +71,7 @@ DECODE = Task(
     skeleton="""
         import math
 
-        from fa_course.kernels.warp import warp_sum
+        from fa_course.kernels.common.warp import warp_sum
 
 
         @cuda.jit
@@ -92,7 +92,7 @@ DECODE = Task(
     solution="""
         import math
 
-        from fa_course.kernels.warp import warp_sum
+        from fa_course.kernels.common.warp import warp_sum
 
 
         @cuda.jit

@@ -2,6 +2,7 @@
 
 from itertools import combinations
 
+from fa_course import moved
 from fa_course.kernels.step import Step, ladder
 
 SWITCHES = ("vectors", "tensor_cores", "async_copy")
@@ -23,3 +24,5 @@ def _step(on: tuple[str, ...]) -> Step:
 
 
 STEPS = ladder("ablation", 2, *(_step(on) for count in range(4) for on in combinations(SWITCHES, count)))
+
+__getattr__ = moved.attributes_of(__name__)

@@ -6,9 +6,9 @@ from numba import cuda, float32, uint32
 from numba.types import float16
 
 from fa_course.hardware import Array, Device, Kernel, view, wait_copies
-from fa_course.kernels.ablation.without import add_values_with_fmas, fetch_words, load_words, score_with_fmas
+from fa_course.kernels.ablation.parts.without import add_values_with_fmas, fetch_words, load_words, score_with_fmas
 from fa_course.kernels.attention.async_pipeline import ROWS_PER_BLOCK, ROWS_PER_WARP, THREADS, shared_bytes
-from fa_course.kernels.attention.fragment_softmax import (
+from fa_course.kernels.attention.parts.fragment_softmax import (
     add_weighted_values,
     hide_missing_keys,
     make_weights,
@@ -16,12 +16,12 @@ from fa_course.kernels.attention.fragment_softmax import (
     store_output,
     update_maxima,
 )
-from fa_course.kernels.attention.fragments import ELEMENTS, score_tile
-from fa_course.kernels.attention.grid import over_query_tiles
-from fa_course.kernels.attention.half_tiles import FRAGMENT, fetch_tile, keys_that_fit, load_tile, tile_width
-from fa_course.kernels.constants import LOG2_E
+from fa_course.kernels.attention.parts.fragments import ELEMENTS, score_tile
+from fa_course.kernels.attention.parts.grid import over_query_tiles
+from fa_course.kernels.attention.parts.half_tiles import FRAGMENT, fetch_tile, keys_that_fit, load_tile, tile_width
+from fa_course.kernels.common.constants import LOG2_E
+from fa_course.kernels.common.warp import WARP
 from fa_course.kernels.step import Launch, ceil_div
-from fa_course.kernels.warp import WARP
 
 # By (vectors, async_copy).
 COPIES = {(False, False): load_words, (False, True): fetch_words, (True, False): load_tile, (True, True): fetch_tile}

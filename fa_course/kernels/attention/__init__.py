@@ -1,5 +1,6 @@
 """The attention ladder. Kernels take q as (heads, n_queries, d), and k and v as (heads, n_keys, d)."""
 
+from fa_course import moved
 from fa_course.kernels.step import Step, ladder
 
 FP16 = ("fp16",)
@@ -38,3 +39,5 @@ STEPS = ladder(
     Step("wide_tensor_cores", 25, "products on tensor cores", "wide_vectorized", WIDE | PIPELINED, FP16, "wide_tiled"),
 )
 # fmt: on
+
+__getattr__ = moved.attributes_of(__name__)

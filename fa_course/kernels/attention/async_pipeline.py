@@ -6,7 +6,7 @@ from numba import cuda, float32, uint32
 from numba.types import float16
 
 from fa_course.hardware import Array, Device, Kernel, view, wait_copies
-from fa_course.kernels.attention.fragment_softmax import (
+from fa_course.kernels.attention.parts.fragment_softmax import (
     add_weighted_values,
     hide_missing_keys,
     make_weights,
@@ -14,12 +14,12 @@ from fa_course.kernels.attention.fragment_softmax import (
     store_output,
     update_maxima,
 )
-from fa_course.kernels.attention.fragments import ELEMENTS, score_tile
-from fa_course.kernels.attention.grid import over_query_tiles
-from fa_course.kernels.attention.half_tiles import FRAGMENT, fetch_tile, keys_that_fit, tile_width
-from fa_course.kernels.constants import LOG2_E
+from fa_course.kernels.attention.parts.fragments import ELEMENTS, score_tile
+from fa_course.kernels.attention.parts.grid import over_query_tiles
+from fa_course.kernels.attention.parts.half_tiles import FRAGMENT, fetch_tile, keys_that_fit, tile_width
+from fa_course.kernels.common.constants import LOG2_E
+from fa_course.kernels.common.warp import WARP
 from fa_course.kernels.step import Launch, ceil_div
-from fa_course.kernels.warp import WARP
 
 THREADS = 128
 ROWS_PER_WARP = 32

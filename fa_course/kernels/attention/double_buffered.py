@@ -5,8 +5,8 @@ from functools import cache
 from numba import cuda, float32
 
 from fa_course.hardware import Array, Device, Kernel, view
-from fa_course.kernels.attention.grid import over_query_tiles
-from fa_course.kernels.attention.patches import (
+from fa_course.kernels.attention.parts.grid import over_query_tiles
+from fa_course.kernels.attention.parts.patches import (
     LANES,
     ROW_STEP,
     THREADS,
@@ -16,8 +16,8 @@ from fa_course.kernels.attention.patches import (
     tile_width,
     update_softmax,
 )
-from fa_course.kernels.attention.prefetch import fetch_tile, store_tile
-from fa_course.kernels.attention.vector_tiles import (
+from fa_course.kernels.attention.parts.prefetch import fetch_tile, store_tile
+from fa_course.kernels.attention.parts.vector_tiles import (
     VECTOR,
     add_weighted_values16,
     load_tile16,

@@ -6,11 +6,11 @@ from functools import cache
 from numba import cuda, float32
 
 from fa_course.hardware import Array, Device, Kernel
-from fa_course.kernels.attention.grid import score_scale
-from fa_course.kernels.attention.scalar_tiles import load_tile
-from fa_course.kernels.constants import LOWEST, TINY, ZERO
+from fa_course.kernels.attention.parts.grid import score_scale
+from fa_course.kernels.attention.parts.scalar_tiles import load_tile
+from fa_course.kernels.common.constants import LOWEST, TINY, ZERO
+from fa_course.kernels.common.warp import WARP, warp_sum
 from fa_course.kernels.step import Launch, ceil_div, scratch
-from fa_course.kernels.warp import WARP, warp_sum
 
 THREADS = 512
 ROWS_PER_BLOCK = THREADS // WARP

@@ -6,8 +6,8 @@ import numpy as np
 from numba import cuda, float32
 
 from fa_course.hardware import Array, Device, Kernel, view
-from fa_course.kernels.attention.grid import over_query_tiles
-from fa_course.kernels.attention.patches import (
+from fa_course.kernels.attention.parts.grid import over_query_tiles
+from fa_course.kernels.attention.parts.patches import (
     LANES,
     ROW_STEP,
     THREADS,
@@ -17,11 +17,11 @@ from fa_course.kernels.attention.patches import (
     tile_width,
     update_softmax,
 )
-from fa_course.kernels.attention.vector_tiles import (
+from fa_course.kernels.attention.parts.vector_tiles import (
     add_weighted_values16,
     score_patch16,
 )
-from fa_course.kernels.attention.widening import HALVES, fetch_halves, load_halves, store_halves, store_widened
+from fa_course.kernels.attention.parts.widening import HALVES, fetch_halves, load_halves, store_halves, store_widened
 from fa_course.kernels.step import Launch, ceil_div
 
 PAD = 4  # one vector: the same vector of 8 neighbouring rows then covers all 32 banks

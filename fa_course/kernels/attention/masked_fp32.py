@@ -7,8 +7,8 @@ from numba import cuda, float32, int32, int64, uint32
 
 from fa_course.hardware import Array, Device, Kernel, commit_copies, copy_async, store16, unroll, view, wait_copies
 from fa_course.kernels.attention.double_buffered import P_PAD, PAD, shared_bytes
-from fa_course.kernels.attention.grid import score_scale
-from fa_course.kernels.attention.patches import (
+from fa_course.kernels.attention.parts.grid import score_scale
+from fa_course.kernels.attention.parts.patches import (
     LANES,
     ROW_STEP,
     THREADS,
@@ -20,15 +20,15 @@ from fa_course.kernels.attention.patches import (
     tile_width,
     update_softmax,
 )
-from fa_course.kernels.attention.vector_tiles import (
+from fa_course.kernels.attention.parts.vector_tiles import (
     VECTOR,
     add_weighted_values16,
     load_tile16,
     score_patch16,
     store_output16,
 )
-from fa_course.kernels.attention.widening import load_halves, store_halves
-from fa_course.kernels.constants import MINUS_INFINITY, ZERO
+from fa_course.kernels.attention.parts.widening import load_halves, store_halves
+from fa_course.kernels.common.constants import MINUS_INFINITY, ZERO
 from fa_course.kernels.step import Launch, ceil_div
 
 

@@ -6,8 +6,8 @@ from functools import cache
 from numba import cuda, float32
 
 from fa_course.hardware import Array, Device, Kernel
-from fa_course.kernels.attention.grid import over_query_tiles
-from fa_course.kernels.constants import LOWEST, TINY, ZERO
+from fa_course.kernels.attention.parts.grid import over_query_tiles
+from fa_course.kernels.common.constants import LOWEST, TINY, ZERO
 from fa_course.kernels.step import Launch
 
 THREADS = 128

@@ -5,8 +5,8 @@ from functools import cache
 from numba import cuda, float32
 
 from fa_course.hardware import Array, Device, Kernel, view
-from fa_course.kernels.attention.grid import over_query_tiles
-from fa_course.kernels.attention.patches import (
+from fa_course.kernels.attention.parts.grid import over_query_tiles
+from fa_course.kernels.attention.parts.patches import (
     LANES,
     ROW_STEP,
     THREADS,
@@ -19,7 +19,7 @@ from fa_course.kernels.attention.patches import (
     tile_width,
     update_softmax,
 )
-from fa_course.kernels.attention.scalar_tiles import load_tile
+from fa_course.kernels.attention.parts.scalar_tiles import load_tile
 from fa_course.kernels.step import Launch
 
 

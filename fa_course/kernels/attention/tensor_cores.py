@@ -18,12 +18,12 @@ from fa_course.hardware import (
     unroll,
     view,
 )
-from fa_course.kernels.attention.fragments import ELEMENTS, WORDS, clear, keep, multiply_values, score_tile
-from fa_course.kernels.attention.grid import over_query_tiles
-from fa_course.kernels.attention.half_tiles import FRAGMENT, PADDING, VECTOR, keys_that_fit, load_tile, tile_width
-from fa_course.kernels.constants import LOG2_E, LOWEST, MINUS_INFINITY, ONE, TINY, ZERO
+from fa_course.kernels.attention.parts.fragments import ELEMENTS, WORDS, clear, keep, multiply_values, score_tile
+from fa_course.kernels.attention.parts.grid import over_query_tiles
+from fa_course.kernels.attention.parts.half_tiles import FRAGMENT, PADDING, VECTOR, keys_that_fit, load_tile, tile_width
+from fa_course.kernels.common.constants import LOG2_E, LOWEST, MINUS_INFINITY, ONE, TINY, ZERO
+from fa_course.kernels.common.warp import WARP
 from fa_course.kernels.step import Launch, ceil_div
-from fa_course.kernels.warp import WARP
 
 THREADS = 128
 ROWS_PER_WARP = 32

@@ -17,8 +17,8 @@ from fa_course.hardware import (
     view,
     wait_copies,
 )
-from fa_course.kernels.attention.block_order import heads_per_group, longest_first
-from fa_course.kernels.attention.fragment_softmax import (
+from fa_course.kernels.attention.parts.block_order import heads_per_group, longest_first
+from fa_course.kernels.attention.parts.fragment_softmax import (
     column_of,
     divide_by_sums,
     half_of,
@@ -29,9 +29,9 @@ from fa_course.kernels.attention.fragment_softmax import (
     store_output,
     update_maxima,
 )
-from fa_course.kernels.attention.fragments import ELEMENTS, WORDS, multiply_values
-from fa_course.kernels.attention.grid import score_scale
-from fa_course.kernels.attention.half_tiles import (
+from fa_course.kernels.attention.parts.fragments import ELEMENTS, WORDS, multiply_values
+from fa_course.kernels.attention.parts.grid import score_scale
+from fa_course.kernels.attention.parts.half_tiles import (
     FRAGMENT,
     LANES_PER_ROW,
     RUN,
@@ -39,12 +39,17 @@ from fa_course.kernels.attention.half_tiles import (
     fetch_tile,
     tile_width,
 )
-from fa_course.kernels.attention.quick_scores import load_queries, score_and_fetch, score_quarters
-from fa_course.kernels.attention.quick_softmax import clear_words, maxima_are_usable, round_weights, try_beside_values
-from fa_course.kernels.attention.tile_choices import H100, Tiles, shipped_tiles
-from fa_course.kernels.constants import LOG2_E
+from fa_course.kernels.attention.parts.quick_scores import load_queries, score_and_fetch, score_quarters
+from fa_course.kernels.attention.parts.quick_softmax import (
+    clear_words,
+    maxima_are_usable,
+    round_weights,
+    try_beside_values,
+)
+from fa_course.kernels.attention.parts.tile_choices import H100, Tiles, shipped_tiles
+from fa_course.kernels.common.constants import LOG2_E
+from fa_course.kernels.common.warp import ALL_LANES, WARP
 from fa_course.kernels.step import Launch, ceil_div
-from fa_course.kernels.warp import ALL_LANES, WARP
 
 
 @cuda.jit(device=True, forceinline=True)

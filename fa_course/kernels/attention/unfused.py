@@ -5,13 +5,13 @@ from functools import cache
 from numba import cuda, float32, uint64
 
 from fa_course.hardware import Array, Device, Kernel, exp2, view
-from fa_course.kernels.attention.four_stages import Stages, four_stages
-from fa_course.kernels.attention.wide_grid import visible_keys
-from fa_course.kernels.constants import LOG2_E, LOWEST, TINY, ZERO
+from fa_course.kernels.attention.parts.four_stages import Stages, four_stages
+from fa_course.kernels.attention.parts.wide_grid import visible_keys
+from fa_course.kernels.common.constants import LOG2_E, LOWEST, TINY, ZERO
+from fa_course.kernels.common.warp import WARP, warp_max, warp_sum
 from fa_course.kernels.matmul import double_buffered, tensor_cores
 from fa_course.kernels.step import Launch
 from fa_course.kernels.transpose import padded as transpose
-from fa_course.kernels.warp import WARP, warp_max, warp_sum
 
 KEYS_PER_THREAD = 32  # roughly: a longer row gets a bigger block
 

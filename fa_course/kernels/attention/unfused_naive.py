@@ -6,9 +6,9 @@ from functools import cache
 from numba import cuda
 
 from fa_course.hardware import Array, Device, Kernel
-from fa_course.kernels.attention.four_stages import Stages, four_stages
-from fa_course.kernels.attention.wide_grid import visible_keys
-from fa_course.kernels.constants import LOWEST, TINY, ZERO
+from fa_course.kernels.attention.parts.four_stages import Stages, four_stages
+from fa_course.kernels.attention.parts.wide_grid import visible_keys
+from fa_course.kernels.common.constants import LOWEST, TINY, ZERO
 from fa_course.kernels.matmul import naive as matmul
 from fa_course.kernels.step import Launch, ceil_div
 from fa_course.kernels.transpose import naive as transpose

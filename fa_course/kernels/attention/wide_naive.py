@@ -9,9 +9,9 @@ from functools import cache
 from numba import cuda
 
 from fa_course.hardware import Array, Device, Kernel, view
-from fa_course.kernels.attention.grid import score_scale
-from fa_course.kernels.attention.wide_grid import visible_keys
-from fa_course.kernels.constants import LOWEST, TINY, ZERO
+from fa_course.kernels.attention.parts.grid import score_scale
+from fa_course.kernels.attention.parts.wide_grid import visible_keys
+from fa_course.kernels.common.constants import LOWEST, TINY, ZERO
 from fa_course.kernels.step import Launch, ceil_div, chunks
 
 THREADS = 256

@@ -26,11 +26,11 @@ from fa_course.hardware import (
     view,
     wait_copies,
 )
-from fa_course.kernels.attention.wide_grid import locate_block, over_wide_tiles, visible_keys
-from fa_course.kernels.attention.wide_softmax import RESCALE, SUM, start_softmax, update_softmax
-from fa_course.kernels.constants import ONE, TINY, ZERO
+from fa_course.kernels.attention.parts.wide_grid import locate_block, over_wide_tiles, visible_keys
+from fa_course.kernels.attention.parts.wide_softmax import RESCALE, SUM, start_softmax, update_softmax
+from fa_course.kernels.common.constants import ONE, TINY, ZERO
+from fa_course.kernels.common.warp import WARP
 from fa_course.kernels.step import Launch, ceil_div
-from fa_course.kernels.warp import WARP
 
 FRAGMENT = 16
 ROWS_PER_BLOCK = FRAGMENT

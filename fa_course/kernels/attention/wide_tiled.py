@@ -8,11 +8,11 @@ from functools import cache
 from numba import cuda, float32, uint32
 
 from fa_course.hardware import Array, Device, Kernel, unroll, view
-from fa_course.kernels.attention.wide_grid import locate_block, over_wide_tiles, visible_keys
-from fa_course.kernels.attention.wide_softmax import RESCALE, SUM, start_softmax, update_softmax
-from fa_course.kernels.constants import ONE, TINY, ZERO
+from fa_course.kernels.attention.parts.wide_grid import locate_block, over_wide_tiles, visible_keys
+from fa_course.kernels.attention.parts.wide_softmax import RESCALE, SUM, start_softmax, update_softmax
+from fa_course.kernels.common.constants import ONE, TINY, ZERO
+from fa_course.kernels.common.warp import ALL_LANES, WARP
 from fa_course.kernels.step import Launch, ceil_div
-from fa_course.kernels.warp import ALL_LANES, WARP
 
 THREADS = 256
 ROWS_PER_BLOCK = 8  # few, because all their output stays in registers, and because one head must fill the GPU

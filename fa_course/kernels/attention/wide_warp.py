@@ -6,10 +6,10 @@ from functools import cache
 from numba import cuda, float32, uint32
 
 from fa_course.hardware import Array, Device, Kernel, unroll, view
-from fa_course.kernels.attention.wide_grid import locate_block, over_wide_tiles, visible_keys
-from fa_course.kernels.constants import LOWEST, TINY, ZERO
+from fa_course.kernels.attention.parts.wide_grid import locate_block, over_wide_tiles, visible_keys
+from fa_course.kernels.common.constants import LOWEST, TINY, ZERO
+from fa_course.kernels.common.warp import WARP, warp_sum
 from fa_course.kernels.step import Launch, ceil_div
-from fa_course.kernels.warp import WARP, warp_sum
 
 THREADS = 128
 ROWS_PER_BLOCK = THREADS // WARP

@@ -1,5 +1,6 @@
 """GeGLU: each row of x holds h values and then their h gates. Kernels see x and the result as flat arrays."""
 
+from fa_course import moved
 from fa_course.kernels.step import Step, ladder
 
 BOTH = ("fp32", "fp16")
@@ -11,3 +12,5 @@ STEPS = ladder(
     Step("fused", 28, "the activation never leaves registers", "unfused", {"vectors"}, BOTH),
 )
 # fmt: on
+
+__getattr__ = moved.attributes_of(__name__)

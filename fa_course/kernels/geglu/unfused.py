@@ -5,8 +5,8 @@ from functools import cache
 from numba import cuda, float32
 
 from fa_course.hardware import Array, Device, Kernel, unroll
-from fa_course.kernels.elementwise import load_vector, over_vectors, store_vector, thread_number, vector_width
-from fa_course.kernels.geglu.gelu import choose_gelu, gelu_exact
+from fa_course.kernels.common.elementwise import load_vector, over_vectors, store_vector, thread_number, vector_width
+from fa_course.kernels.geglu.parts.gelu import choose_gelu, gelu_exact
 from fa_course.kernels.step import Launch, scratch
 
 

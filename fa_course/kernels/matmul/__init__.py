@@ -1,5 +1,6 @@
 """The matmul ladder. Kernels take a as (batch, m, k), b as (batch, k, n) and out as (batch, m, n)."""
 
+from fa_course import moved
 from fa_course.kernels.step import Step, ladder
 
 # fmt: off
@@ -19,3 +20,5 @@ STEPS = ladder(
          {"vectors", "tensor_cores", "async_copy"}, ("fp16",), fallback="double_buffered"),
 )
 # fmt: on
+
+__getattr__ = moved.attributes_of(__name__)

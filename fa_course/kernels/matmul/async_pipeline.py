@@ -19,13 +19,13 @@ from fa_course.hardware import (
     view,
     wait_copies,
 )
-from fa_course.kernels.constants import ZERO
+from fa_course.kernels.common.constants import ZERO
+from fa_course.kernels.common.warp import WARP
 from fa_course.kernels.matmul import tensor_cores
-from fa_course.kernels.matmul.grid import over_output_tiles
-from fa_course.kernels.matmul.pieces import fetch_vectors, fetch_whole, stash
+from fa_course.kernels.matmul.parts.grid import over_output_tiles
+from fa_course.kernels.matmul.parts.pieces import fetch_vectors, fetch_whole, stash
 from fa_course.kernels.matmul.tensor_cores import FRAGMENT, LARGE, STATIC_BYTES, VECTOR, write_fragment
 from fa_course.kernels.step import Launch
-from fa_course.kernels.warp import WARP
 
 ROWS, COLUMNS, DEPTH, PATCH, _ = LARGE
 THREADS = LARGE.threads

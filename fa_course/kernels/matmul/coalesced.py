@@ -5,8 +5,8 @@ from functools import cache
 from numba import cuda, uint32
 
 from fa_course.hardware import Array, Device, Kernel
-from fa_course.kernels.constants import ZERO
-from fa_course.kernels.matmul.grid import over_output_tiles
+from fa_course.kernels.common.constants import ZERO
+from fa_course.kernels.matmul.parts.grid import over_output_tiles
 from fa_course.kernels.step import Launch
 
 TILE = 32

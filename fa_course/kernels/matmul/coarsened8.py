@@ -5,8 +5,8 @@ from functools import cache
 from numba import cuda, float32, uint32
 
 from fa_course.hardware import Array, Device, Kernel, unroll
-from fa_course.kernels.constants import ZERO
-from fa_course.kernels.matmul.grid import over_output_tiles
+from fa_course.kernels.common.constants import ZERO
+from fa_course.kernels.matmul.parts.grid import over_output_tiles
 from fa_course.kernels.matmul.tiled import element_or_zero
 from fa_course.kernels.step import Launch
 

@@ -5,8 +5,8 @@ from functools import cache
 from numba import cuda, float32, uint32
 
 from fa_course.hardware import Array, Device, Kernel
-from fa_course.kernels.matmul.grid import over_output_tiles
-from fa_course.kernels.matmul.patches import (
+from fa_course.kernels.matmul.parts.grid import over_output_tiles
+from fa_course.kernels.matmul.parts.patches import (
     LARGE,
     VECTOR,
     Tiling,
@@ -16,7 +16,13 @@ from fa_course.kernels.matmul.patches import (
     place_of_patch,
     write_patch,
 )
-from fa_course.kernels.matmul.pieces import fetch_elements, fetch_vectors, rows_are_aligned, stash, stash_transposed
+from fa_course.kernels.matmul.parts.pieces import (
+    fetch_elements,
+    fetch_vectors,
+    rows_are_aligned,
+    stash,
+    stash_transposed,
+)
 from fa_course.kernels.step import Launch
 
 

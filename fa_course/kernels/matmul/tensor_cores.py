@@ -7,9 +7,10 @@ from numba import cuda, float32, uint32
 from numba.types import float16
 
 from fa_course.hardware import Array, Device, Kernel, load16, load_a, load_b, mma, store_accumulator, unroll, view
-from fa_course.kernels.constants import ZERO
-from fa_course.kernels.matmul.grid import count_tiles, over_output_tiles
-from fa_course.kernels.matmul.pieces import (
+from fa_course.kernels.common.constants import ZERO
+from fa_course.kernels.common.warp import WARP
+from fa_course.kernels.matmul.parts.grid import count_tiles, over_output_tiles
+from fa_course.kernels.matmul.parts.pieces import (
     fetch_elements,
     fetch_vectors,
     fetch_whole,
@@ -18,7 +19,6 @@ from fa_course.kernels.matmul.pieces import (
     write_piece,
 )
 from fa_course.kernels.step import Launch
-from fa_course.kernels.warp import WARP
 
 FRAGMENT = 16
 VECTOR = 8  # float16 values in 16 bytes

@@ -6,8 +6,8 @@ from typing import Any
 from numba import cuda, float32, uint32
 
 from fa_course.hardware import Array, Device, Kernel
-from fa_course.kernels.constants import ZERO
-from fa_course.kernels.matmul.grid import over_output_tiles
+from fa_course.kernels.common.constants import ZERO
+from fa_course.kernels.matmul.parts.grid import over_output_tiles
 from fa_course.kernels.step import Launch
 
 TILE = 32

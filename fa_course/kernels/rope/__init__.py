@@ -1,5 +1,6 @@
 """Rotary position embedding. Kernels see x, which is (heads, n, d), as one flat array."""
 
+from fa_course import moved
 from fa_course.kernels.step import Step, ladder
 
 BOTH = ("fp32", "fp16")
@@ -11,3 +12,5 @@ STEPS = ladder(
     Step("fused", 27, "read x once, write it once", "unfused", {"vectors"}, BOTH),
 )
 # fmt: on
+
+__getattr__ = moved.attributes_of(__name__)

@@ -8,9 +8,16 @@ from functools import cache
 from numba import cuda, float32
 
 from fa_course.hardware import Array, Device, Kernel, unroll
-from fa_course.kernels.elementwise import add, load_vector, over_vectors, store_vector, thread_number, vector_width
-from fa_course.kernels.rope.pairs import locate_vectors, pair_members
-from fa_course.kernels.rope.table import cos_twice, sin_twice, table
+from fa_course.kernels.common.elementwise import (
+    add,
+    load_vector,
+    over_vectors,
+    store_vector,
+    thread_number,
+    vector_width,
+)
+from fa_course.kernels.rope.parts.pairs import locate_vectors, pair_members
+from fa_course.kernels.rope.parts.table import cos_twice, sin_twice, table
 from fa_course.kernels.step import Launch, scratch
 
 

@@ -1,5 +1,6 @@
 """The softmax ladder. Kernels take x as (rows, columns), and compute in float32 whatever its type."""
 
+from fa_course import moved
 from fa_course.kernels.step import Step, ladder
 
 BOTH = ("fp32", "fp16")
@@ -12,3 +13,5 @@ STEPS = ladder(
     Step("block_online", 5, "a block per row", "warp_online", precisions=BOTH),
 )
 # fmt: on
+
+__getattr__ = moved.attributes_of(__name__)

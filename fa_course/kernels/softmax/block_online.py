@@ -6,11 +6,11 @@ from typing import Any
 from numba import cuda, float32
 
 from fa_course.hardware import Array, Device, Kernel
-from fa_course.kernels.constants import LOWEST, ZERO
-from fa_course.kernels.softmax.grid import over_rows
+from fa_course.kernels.common.constants import LOWEST, ZERO
+from fa_course.kernels.common.warp import WARP
+from fa_course.kernels.softmax.parts.grid import over_rows
 from fa_course.kernels.softmax.warp_online import merge_warp, online_max_and_sum, write_shares
 from fa_course.kernels.step import Launch
-from fa_course.kernels.warp import WARP
 
 COLUMNS_PER_THREAD = 8  # with many more, the rows under way outgrow the cache
 

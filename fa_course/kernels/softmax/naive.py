@@ -6,8 +6,8 @@ from functools import cache
 from numba import cuda, float32
 
 from fa_course.hardware import Array, Device, Kernel
-from fa_course.kernels.constants import LOWEST, ONE, TINY, ZERO
-from fa_course.kernels.softmax.grid import over_rows
+from fa_course.kernels.common.constants import LOWEST, ONE, TINY, ZERO
+from fa_course.kernels.softmax.parts.grid import over_rows
 from fa_course.kernels.step import Launch
 
 THREADS = 128

@@ -7,10 +7,10 @@ from typing import Any
 from numba import cuda, float32, uint64
 
 from fa_course.hardware import Array, Device, Kernel
-from fa_course.kernels.constants import LOWEST, ONE, TINY, ZERO
-from fa_course.kernels.softmax.grid import over_rows
+from fa_course.kernels.common.constants import LOWEST, ONE, TINY, ZERO
+from fa_course.kernels.common.warp import WARP, warp_max, warp_sum
+from fa_course.kernels.softmax.parts.grid import over_rows
 from fa_course.kernels.step import Launch
-from fa_course.kernels.warp import WARP, warp_max, warp_sum
 
 THREADS = 128
 ROWS_PER_BLOCK = THREADS // WARP

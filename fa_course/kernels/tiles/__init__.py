@@ -1,7 +1,7 @@
 """An experiment, not a ladder to climb: `tuned` with each of the tile sizes that a search tries."""
 
 from fa_course.kernels.attention import STEPS as ATTENTION
-from fa_course.kernels.attention.tile_choices import CANDIDATES
+from fa_course.kernels.attention.parts.tile_choices import CANDIDATES
 from fa_course.kernels.step import Step, ladder
 
 STEPS = ladder(

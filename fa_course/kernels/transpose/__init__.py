@@ -1,5 +1,6 @@
 """The transpose ladder. Kernels take x as (batch, rows, columns), and out as (batch, columns, rows)."""
 
+from fa_course import moved
 from fa_course.kernels.step import Step, ladder
 
 BOTH = ("fp32", "fp16")
@@ -12,3 +13,5 @@ STEPS = ladder(
     Step("padded", 7, "a spare column, so no bank conflicts", "tiled", precisions=BOTH),
 )
 # fmt: on
+
+__getattr__ = moved.attributes_of(__name__)

@@ -6,7 +6,7 @@ from numba import cuda, uint32
 
 from fa_course.hardware import Array, Device, Kernel
 from fa_course.kernels.step import Launch
-from fa_course.kernels.transpose.grid import over_tiles
+from fa_course.kernels.transpose.parts.grid import over_tiles
 
 TILE = 64
 ROWS_PER_PASS = 4  # a block is TILE x ROWS_PER_PASS threads, and moves its tile a few rows at a time

@@ -6,7 +6,7 @@ from numba import cuda, float32, uint32
 
 from fa_course.hardware import Array, Device, Kernel
 from fa_course.kernels.step import Launch
-from fa_course.kernels.transpose.grid import over_tiles
+from fa_course.kernels.transpose.parts.grid import over_tiles
 
 TILE = 64
 PADDED_TILE = TILE + 1

@@ -1,0 +1,1 @@
+"""The ladders' benchmarks: choosing what to time, measuring it, and keeping what was recorded up to date."""

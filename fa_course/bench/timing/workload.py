@@ -1,0 +1,125 @@
+"""A problem's arrays on the GPU, and the check of a result against float64."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fa_course.bench import timing
+from fa_course.bench.results.rows import Shape
+from fa_course.hardware import Device
+from fa_course.kernels.common import strided_copy
+from fa_course.kernels.step import DTYPES, Launch, round_up
+from fa_course.ops import Case, Error, Operation, error
+from fa_course.runtime import GpuArray
+
+from . import probes, stopwatch
+
+ALIGNMENT = 256  # bytes, as an allocation of its own would have
+
+
+class WrongResult(RuntimeError):
+    """A kernel's result is not the reference's, so its time would mean nothing."""
+
+
+class Scratch:
+    """The memory that a plan asks for. Each plan after the first is handed the same arrays again."""
+
+    def __init__(self, allocate: Callable[[Shape, Any], GpuArray] = GpuArray.empty) -> None:
+        self.allocate = allocate
+        self.arrays: list[GpuArray] = []
+        self.handed_out = 0
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays)
+
+    def serve(self, arrays: Sequence[GpuArray]) -> list[GpuArray]:
+        """The arrays for one plan, such that its `scratch` comes from here."""
+        self.handed_out = 0
+        return [self._adopt(array) for array in arrays]
+
+    def _adopt(self, array: GpuArray) -> GpuArray:
+        return GpuArray(array.pointer, array.shape, array.dtype, owner=array.owner, allocate=self._next)
+
+    def _next(self, shape: Shape, dtype: np.dtype) -> GpuArray:
+        if self.handed_out == len(self.arrays):
+            self.arrays.append(self.allocate(shape, dtype))
+        self.handed_out += 1
+        return self._adopt(self.arrays[self.handed_out - 1])
+
+
+def rotated(shape: Shape, dtype: Any, copies: int, seed: int) -> list[GpuArray]:
+    """Several random arrays of one shape, cut from one allocation."""
+    size = math.prod(shape)
+    pool = stopwatch.random_array((copies, round_up(size, ALIGNMENT // np.dtype(dtype).itemsize)), dtype, seed)
+    return [pool[copy, :size].reshape(shape) for copy in range(copies)]
+
+
+def fetch(part: GpuArray) -> np.ndarray:
+    """Part of an array, on the host. One that is spread out is gathered first, so that only it has to travel."""
+    if not part.contiguous:
+        dense = GpuArray.empty(part.shape, part.dtype)
+        stopwatch.run(*strided_copy.plan(part, dense))
+        part = dense
+    return part.to_host()
+
+
+class Workload:
+    """Random inputs and an output for a case: as many `sets` of them as it takes to overflow the L2 cache."""
+
+    def __init__(self, operation: Operation, case: Case, precision: str, device: Device) -> None:
+        self.operation, self.case, self.precision, self.device = operation, case, precision, device
+        copies = timing.copies_to_rotate(operation.bytes_moved(case, precision), device.l2_bytes)
+        shapes = (*operation.input_shapes(case.shape), operation.output_shape(case))
+        columns = [rotated(shape, DTYPES[precision], copies, seed) for seed, shape in enumerate(shapes)]
+        self.sets = list(zip(*columns, strict=True))
+        self.count = GpuArray.empty((1,), np.uint64)
+
+    @property
+    def out(self) -> GpuArray:
+        """The output of the first set, which is the one that is checked."""
+        return self.sets[0][-1]
+
+    def poison(self, *others: GpuArray) -> None:
+        """Fill the output with NaN, so that an element that is never written cannot pass."""
+        for array in (self.out, *others):
+            array.fill_bytes(255, stopwatch.stream())
+
+    @cached_property
+    def expected(self) -> list[tuple[Any, np.ndarray]]:
+        """Where the output is checked, and the float64 values that belong there."""
+        found = []
+        for check in self.operation.spot_checks(self.case):
+            parts = [fetch(array[index]) for array, index in zip(self.sets[0][:-1], check.inputs, strict=True)]
+            found.append((check.output, self.operation.reference(*parts, **check.options)))
+        return found
+
+    def error_of(self, out: GpuArray) -> Error:
+        """Compare parts of a result with float64, after a scan of all of it for NaN and infinity."""
+        if out.shape != self.out.shape:
+            raise WrongResult(f"its result has shape {out.shape}, and not {self.out.shape}")
+        self.count.fill_bytes(0, stopwatch.stream())
+        stopwatch.run(probes.striding(probes.count_nonfinite, out, self.count))
+        if bad := int(self.count.to_host()[0]):
+            raise WrongResult(f"{bad:,} of its {out.size:,} results are NaN, infinite or never written")
+        got = np.concatenate([fetch(out[index]).ravel() for index, _ in self.expected])
+        return error(got, np.concatenate([values.ravel() for _, values in self.expected]))
+
+    def check(self) -> Error:
+        """The error of the first set's output, which must be within the operation's tolerance."""
+        found, allowed = self.error_of(self.out), self.operation.tolerance(self.precision, self.case)
+        if not found.within(allowed):
+            raise WrongResult(
+                f"its error against float64 is {found.relative:.1e} (worst element {found.absolute:.1e}), "
+                f"and {allowed.relative:.1e} ({allowed.absolute:.1e}) is allowed"
+            )
+        return found
+
+
+def helper_launches(precision: str) -> list[Launch]:
+    """What a workload launches, on arrays with no memory: for compiling ahead."""
+    array, count = GpuArray.placeholder((4, 4), DTYPES[precision]), GpuArray.placeholder((1,), np.uint64)
+    return [probes.striding(probes.fill_normal, array, 0), probes.striding(probes.count_nonfinite, array, count)]
