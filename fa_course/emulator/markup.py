@@ -1,4 +1,4 @@
-"""HTML for source code and tables that reads well on a light or a dark page.
+"""HTML for source code that reads well on a light or a dark page.
 
 JupyterLab strips <style> from a notebook that it does not trust. So every style is inline, backgrounds are translucent,
 and text has either the page's own colour or a mid-tone that shows on both white and black.
@@ -10,6 +10,10 @@ from itertools import groupby
 
 from pygments.lexers.python import PythonLexer
 from pygments.token import Token
+
+from fa_course.table import html_table, paragraph, text_table
+
+__all__ = ["code_block", "colour_lines", "folded", "html_table", "paragraph", "span", "spans", "text_table"]
 
 GREY, RED, AMBER = "rgba(128,128,128,0.12)", "rgba(213,94,0,0.3)", "rgba(230,159,0,0.2)"
 RULE = "1px solid rgba(128,128,128,0.5)"
@@ -69,36 +73,3 @@ def folded(summary: str, html: str) -> str:
     """`html`, hidden until the reader clicks the text `summary`."""
     title = f'<summary style="display:list-item;cursor:pointer">{escape(summary)}</summary>'
     return f'<details style="margin:4px 0">{title}{html}</details>'
-
-
-def paragraph(html: str, style: str = "") -> str:
-    """A line of prose. MathJax leaves its dollar signs alone."""
-    return f'<div class="tex2jax_ignore mathjax_ignore" style="margin:4px 0;{style}">{html}</div>'
-
-
-def html_table(header: Sequence[str], rows: Sequence[Sequence[str]], right: Sequence[bool]) -> str:
-    """A table of texts. `right` says which columns hold numbers."""
-
-    def row(cells: Sequence[str], tag: str) -> str:
-        styles = (f"text-align:{'right' if flush else 'left'};padding:3px 12px" for flush in right)
-        pairs = zip(cells, styles, strict=True)
-        return "<tr>" + "".join(f'<{tag} style="{style}">{escape(cell)}</{tag}>' for cell, style in pairs) + "</tr>"
-
-    head = f"<thead>{row(header, 'th')}</thead>" if header else ""
-    return (
-        '<table class="tex2jax_ignore mathjax_ignore" style="margin:4px 0 8px 0;font-size:13px;table-layout:auto">'
-        f"{head}<tbody>{''.join(row(cells, 'td') for cells in rows)}</tbody></table>"
-    )
-
-
-def text_table(header: Sequence[str], rows: Sequence[Sequence[str]], right: Sequence[bool]) -> str:
-    """The same table for a terminal."""
-    lines = [header, *rows] if header else rows
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join(
-        "  ".join(
-            cell.rjust(width) if flush else cell.ljust(width)
-            for cell, width, flush in zip(line, widths, right, strict=True)
-        ).rstrip()
-        for line in lines
-    )

@@ -1,24 +1,15 @@
 """Compiler reports as a table with a column for each kernel, in HTML and in text."""
 
 from collections.abc import Sequence
-from html import escape
-from typing import Any, NamedTuple
+from typing import Any
+
+from fa_course.emulator.markup import folded
+from fa_course.table import Cell, Row, Table
 
 from .sass import FAMILIES, OTHER, Mix, family
 
-# Colours are translucent or inherited, so that they suit a light page and a dark one.
-RULE, BAR, ALERT = "rgba(128,128,128,.35)", "rgba(66,133,244,.28)", "rgba(230,120,30,.30)"
-CELL = "padding:2px 12px;border:none;background:none;vertical-align:top;"
 MEMORY = ("global memory", "shared memory", "local memory")
 EXAMPLES = 3
-
-
-class Cell(NamedTuple):
-    text: str
-    share: float = 0.0  # drawn as a bar
-    alert: bool = False
-    detail: str = ""
-
 
 Section = tuple[str, list[tuple[str, list[Cell]]]]
 
@@ -36,6 +27,8 @@ def _sections(reports: Sequence[Any]) -> list[Section]:
         "limited by": lambda r: Cell(r.limited_by),
         "float64 instructions": lambda r: Cell(str(r.float64_instructions), alert=r.float64_instructions > 0),
     }
+    if not reports:
+        return []
     sections = [("Resources", [(label, list(map(cell, reports))) for label, cell in resources.items()])]
     if any(report.hot_loop for report in reports):
         sections.append(("Instructions in the hottest loop", _mix_rows([report.hot_loop for report in reports])))
@@ -61,7 +54,7 @@ def _notes(columns: Sequence[Any]) -> list[str]:
     notes = []
     for report in columns:
         if not report:
-            notes.append(f"No compiler report for {report.name}: {report.reason}")
+            notes += f"No compiler report for {report.name}: {report.reason}".splitlines()
             continue
         origin = "Recorded report, compiled" if report.recorded else "Compiled"
         notes.append(f"{origin} for {report.architecture} ({report.device.name}) with CUDA {report.toolkit}.")
@@ -77,57 +70,23 @@ def _headings(reports: Sequence[Any]) -> list[str]:
     return [r.name + (f", {r.architecture}" if mixed else "") + (" (stale)" if r.stale else "") for r in reports]
 
 
+def _table(reports: Sequence[Any], sections: list[Section], notes: Sequence[str] = (), details: bool = True) -> Table:
+    rows: list[Row] = []
+    for title, lines in sections:
+        rows.append([Cell(title, heading=True), *[""] * len(reports)])
+        rows += [[f"  {label}", *(cell if details else cell.text for cell in cells)] for label, cells in lines]
+    return Table("", ["", *_headings(reports)], rows, 1 + len(reports), notes)
+
+
 def as_text(columns: Sequence[Any]) -> str:
     """The table in ASCII. Opcodes are named only where there is room: for one or two kernels."""
     reports = [report for report in columns if report]
-    if not reports:
-        return "\n".join(_notes(columns))
-    table = [["", *_headings(reports)]]
-    for title, rows in _sections(reports):
-        table.append([title] + [""] * len(reports))
-        for label, cells in rows:
-            texts = [f"{c.text} ({c.detail})" if c.detail and len(reports) < 3 else c.text for c in cells]
-            table.append([f"  {label}", *texts])
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
-    return "\n".join([*lines, *_notes(columns)])
+    return _table(reports, _sections(reports), _notes(columns), len(reports) < 3).text()
 
 
 def as_html(columns: Sequence[Any]) -> str:
     """The table with a bar for each share. The whole kernel's instructions are folded away if it has a loop."""
     reports = [report for report in columns if report]
-    parts = []
-    if reports:
-        sections = _sections(reports)
-        parts.append(_html_table(reports, sections[:2]))
-        if sections[2:]:
-            summary = '<summary style="cursor:pointer">The whole kernel</summary>'
-            parts.append(f"<details>{summary}{_html_table(reports, sections[2:])}</details>")
-    parts.append(f'<div style="opacity:.75;margin-top:4px">{escape(" ".join(_notes(columns)))}</div>')
-    classes = "tex2jax_ignore mathjax_ignore"
-    return f'<div class="{classes}" style="font-size:13px;line-height:1.4;overflow-x:auto">{"".join(parts)}</div>'
-
-
-def _html_table(reports: Sequence[Any], sections: list[Section]) -> str:
-    left = f"{CELL}text-align:left;"
-    lines: list[str] = []
-    for title, rows in sections:
-        names = [""] * len(reports) if lines else _headings(reports)
-        style = f"{left}padding-top:8px;border-bottom:1px solid {RULE}"
-        lines.append("".join(f'<th style="{style}">{escape(text)}</th>' for text in (title, *names)))
-        for label, cells in rows:
-            lines.append(f'<td style="{left}white-space:nowrap">{label}</td>' + "".join(map(_html_cell, cells)))
-    body = "".join(f'<tr style="background:none">{line}</tr>' for line in lines)
-    return (
-        f'<table style="border-collapse:collapse;table-layout:auto;margin:0;color:inherit;font:inherit">{body}</table>'
-    )
-
-
-def _html_cell(cell: Cell) -> str:
-    style = f"{CELL}text-align:left;min-width:9em;"
-    if cell.alert:
-        style += f"background:{ALERT};font-weight:bold"
-    elif cell.share:
-        style += f"background:linear-gradient(to right,{BAR} {cell.share:.0%},transparent 0)"
-    detail = f' <small style="opacity:.7">({escape(cell.detail)})</small>' if cell.detail else ""
-    return f'<td style="{style}">{escape(cell.text)}{detail}</td>'
+    sections = _sections(reports)
+    whole = folded("The whole kernel", _table(reports, sections[2:]).html()) if sections[2:] else ""
+    return _table(reports, sections[:2], _notes(columns)).html() + whole

@@ -83,9 +83,9 @@ def ladder(results: Results, step: Step | str | None = None, *, title: str = "")
 
 
 def _lessons(ax: Axes, rows: Sequence[Measurement]) -> None:
-    steps = {position: step for position, row in enumerate(rows) if (step := measured.step_of(row))}
+    lessons = {position: f"lesson {row.lesson:02}" for position, row in enumerate(rows) if row.lesson is not None}
     side = ax.secondary_yaxis("right")
-    side.set_yticks(list(steps), [f"lesson {step.lesson:02}" for step in steps.values()], color=MUTED, size=8)
+    side.set_yticks(list(lessons), list(lessons.values()), color=MUTED, size=8)
     side.tick_params(length=0)
     side.spines[:].set_visible(False)
 

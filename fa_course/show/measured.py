@@ -10,7 +10,6 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from fa_course import ops
 from fa_course.bench.results.rows import Measurement, Results
 from fa_course.kernels.step import Step
 
@@ -18,21 +17,36 @@ from .output import Picture, footnote, new_figure
 from .style import MUTED, colour, literal
 
 CEILINGS = {"copy": "copy bandwidth", "fp32": "fp32 ceiling", "tensor": "tensor-core ceiling"}
+YOURS = " (yours)"
+AXES = {  # for a row that was made by hand, and has no `axes`
+    "attention": ("batch heads n d", "batch heads nq nk d", "batch heads kv_heads nq nk d"),
+    "ablation": ("batch heads n d",), "rope": ("batch heads n d",), "geglu": ("batch n 2h",), "matmul": ("m k n",),
+    "softmax": ("rows columns",), "transpose": ("rows columns",),
+}  # fmt: skip
 ShapeAxis = str | int | tuple[str | int, ...] | Callable[[Measurement], float]
 
 
 def checked(results: Results | Measurement) -> Results:
+    """Results in which a name is one kernel's, also if a learner gave their step the name of one of the course's."""
     if isinstance(results, Measurement):
         return Results.of([results])
     if not isinstance(results, Results):
         raise TypeError(f"results is a {type(results).__name__}: pass what fa.benchmark or fa.load_results returned")
-    return results
+    packaged = {row.name for row in (*results, *results.missing) if not row.own}
+
+    def apart(row: Measurement) -> Measurement:
+        clashes = row.own and row.name in packaged
+        return replace(row, name=row.name + YOURS, label=row.label or row.name) if clashes else row
+
+    return Results.of(map(apart, (*results, *results.missing)), results.notes)
 
 
 def step_name(results: Results, step: Step | str | None) -> str | None:
     """The name of a step that the results hold, with a time or without."""
     name = step.name if isinstance(step, Step) else step
     known = list(dict.fromkeys(row.name for row in (*results, *results.missing)))
+    if getattr(step, "own", False) and f"{name}{YOURS}" in known:
+        return f"{name}{YOURS}"
     if name is not None and name not in known:
         raise ValueError(f"step is {name!r}, and these results have no such row: use one of {', '.join(known)}")
     return name
@@ -44,20 +58,16 @@ def focus(results: Results, step: Step | str | None) -> str | None:
     return step_name(results, step) or (steps[-1] if 1 <= len(steps) <= 2 else None)
 
 
-def step_of(row: Measurement) -> Step | None:
-    """The course's step behind a row. A peer or a learner's own kernel has none."""
-    operation = ops.operations().get(row.ladder)
-    return operation.steps.get(row.name) if operation and row.kind == "step" else None
-
-
 def so_far(results: Results, step: str | None) -> Results:
     """The steps up to and including one, and the peers in their precisions."""
     if step is None:
         return results
     rows = (*results, *results.missing)
-    operation = ops.operations().get(rows[0].ladder)
-    order = list(operation.steps) if operation and step in operation.steps else [row.name for row in rows]
-    names = order[: order.index(step) + 1]
+    last = next(row for row in rows if row.name == step)
+    if last.place is None:
+        names = [row.name for row in rows[: rows.index(last) + 1]]
+    else:
+        names = [row.name for row in rows if row.place is not None and row.place <= last.place]
     precisions = {row.precision for row in rows if row.kind == "step" and row.name in names}
     return results.filter(where=lambda row: row.name in names if row.kind == "step" else row.precision in precisions)
 
@@ -70,7 +80,9 @@ def predecessor(results: Results, step: str | None) -> str | None:
 
 
 def role(row: Measurement, results: Results, step: str | None) -> str:
-    """ "step", "predecessor", "peer" or "other": the name of a row's colour."""
+    """ "own", "step", "predecessor", "peer" or "other": the name of a row's colour."""
+    if row.own:
+        return "own"
     if row.name == step:
         return "step"
     if row.kind == "peer":
@@ -79,11 +91,11 @@ def role(row: Measurement, results: Results, step: str | None) -> str:
 
 
 def label(row: Measurement, results: Results) -> str:
-    """A row's name, with its precision where the results have several, and a mark if it is stale."""
+    """A row's name, with its precision where the results have several, and its remarks."""
     text = row.label or row.name
     if len({other.precision for other in results}) > 1 and row.precision not in text:
         text += f", {row.precision}"
-    return literal(text + (" (stale)" if row.stale else ""))
+    return literal(text + results.remarks(row))
 
 
 def series_label(rows: Sequence[Measurement], results: Results) -> str:
@@ -95,10 +107,9 @@ def series_label(rows: Sequence[Measurement], results: Results) -> str:
 
 
 def axis_names(row: Measurement) -> Sequence[str]:
-    """What the numbers of a row's shape mean, as far as its operation says."""
-    operation = ops.operations().get(row.ladder)
-    names = operation.axis_names(row.shape) if operation else ()
-    return names if len(names) == len(row.shape) else [f"shape[{i}]" for i in range(len(row.shape))]
+    """What the numbers of a row's shape mean, as far as that is known."""
+    known = (names for names in (row.axes, *map(str.split, AXES.get(row.ladder, ()))) if len(names) == len(row.shape))
+    return next(known, [f"shape[{i}]" for i in range(len(row.shape))])
 
 
 def shape_axis(axis: ShapeAxis, row: Measurement) -> float:

@@ -126,7 +126,7 @@ def _points(ax: Axes, points: list[Point]) -> None:
     for i in reversed(range(len(points))):
         heights[i] = max(heights[i], heights[i + 1] + gap if i + 1 < len(points) else low + gap / 2)
     for point, height in zip(points, heights, strict=True):
-        shade, picked = colour(point.role), point.role == "step"
+        shade, picked = colour(point.role), point.role in ("step", "own")
         fill, marker = "white" if point.stale else shade, "D" if point.role == "peer" else "o"
         ax.plot(point.intensity, point.tflops, marker, color=shade, mfc=fill, ms=7, zorder=4 if picked else 3)
         near = max(other.intensity for other in points if other.intensity < 12 * point.intensity)

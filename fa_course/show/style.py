@@ -25,6 +25,7 @@ COLOURS = MappingProxyType(
         "registers": "#882255",
         "step": "#0072b2",
         "predecessor": "#8ec6ea",
+        "own": "#117733",
         "peer": "#e69f00",
         "other": "#b3b3b3",
         "waste": "#d55e00",

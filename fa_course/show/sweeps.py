@@ -15,11 +15,13 @@ from fa_course.kernels.step import Step
 from . import measured
 from .measured import ShapeAxis
 from .output import Picture, new_figure, styled
-from .style import MUTED, SERIES, colour, ink_on, shades
+from .style import MUTED, SERIES, colour, ink_on, literal, shades
 from .tables import number
 
 MARKERS = "osD^vP<X>"
 PEER_SHADES = ("peer", "#8a5f00", "#666666", "#222222")
+OWN_SHADES = ("own", "#6cc24a", "#063d1a")
+GREENS = ("#009e73", "#999933", "#44aa99")  # of SERIES: left to a learner's steps, in a plot that has any
 BESIDE_A_STEP = [shade for shade in (*SERIES[2:], SERIES[1]) if shade != "#56b4e9"]  # no blue, and waste's red last
 MAX_PANELS = 6
 Quantity = str | Callable[[Measurement], float]
@@ -161,7 +163,7 @@ def _quantity(results: Results, y: Quantity, against: Step | str | None, per: Sh
         baseline = str(measured.step_name(results, against))
         rival = next((row.label for row in results if row.name == baseline and row.label), baseline)
         points = [pair for name in results.names if name != baseline for pair in results.speedups(name, baseline)]
-        return _Plotted(f"speed-up over {rival}", points)
+        return _Plotted(f"speed-up over {literal(rival)}", points)
     if y == "speedup":
         raise ValueError('a speed-up needs a rival: pass against="name", a step or a peer')
     if per is not None and y not in ("ms", "throughput"):
@@ -214,13 +216,14 @@ def _panels(points: Points, x: ShapeAxis) -> dict[str, Points]:
 
 def _looks(results: Results, rows: list[Measurement], step: str | None) -> dict[tuple[str, str], dict[str, Any]]:
     """A colour and a marker for each line. Peers are dashed, so that colour is never the only difference."""
-    others = itertools.cycle(SERIES if step is None else BESIDE_A_STEP)
-    peers = itertools.cycle(PEER_SHADES)
+    taken = GREENS if any(row.own for row in rows) else ()
+    others = itertools.cycle(shade for shade in (SERIES if step is None else BESIDE_A_STEP) if shade not in taken)
+    apart = {"peer": itertools.cycle(PEER_SHADES), "own": itertools.cycle(OWN_SHADES)}
     looks: dict[tuple[str, str], dict[str, Any]] = {}
     for row in rows:
         if (row.name, row.precision) not in looks:
             role = measured.role(row, results, step)
-            shade = next(peers) if role == "peer" else role if step and role != "other" else next(others)
+            shade = next(apart[role]) if role in apart else role if step and role != "other" else next(others)
             looks[row.name, row.precision] = {
                 "color": colour(shade),
                 "marker": MARKERS[len(looks) % len(MARKERS)],

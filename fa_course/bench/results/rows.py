@@ -13,12 +13,20 @@ import math
 import os
 import statistics
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal
+
+from . import tables
 
 Shape = tuple[int, ...]
+Origin = Literal["measured", "recorded", "estimated"]
 
 DATE_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
+CAPTIONS = {
+    "measured": "Measured on {0.gpu}",
+    "recorded": "Recorded on {0.gpu} ({0.date:.10}), not measured in this run",
+    "estimated": "Estimated for {0.gpu}, not measured",
+}
 
 
 @dataclass(frozen=True)
@@ -34,9 +42,7 @@ class Environment:
     @property
     def caption(self) -> str:
         """Where a time came from, for a table or a figure."""
-        if self.recorded:
-            return f"Recorded on {self.gpu} ({self.date[:10]}), not measured in this run"
-        return f"Measured on {self.gpu}"
+        return CAPTIONS["recorded" if self.recorded else "measured"].format(self)
 
 
 @dataclass(frozen=True)
@@ -62,13 +68,9 @@ class Ceilings:
         return {"copy": self.copy_gbs, "fp32": self.fp32_tflops, "tensor": self.tensor_tflops}.get(ceiling)
 
     def __repr__(self) -> str:
-        from . import tables
-
         return tables.of_ceilings(self).text()
 
     def _repr_html_(self) -> str:
-        from . import tables
-
         return tables.of_ceilings(self).html()
 
 
@@ -102,6 +104,15 @@ class Measurement:
     stale: bool = False  # the step's code has changed since
     environment: Environment | None = None
     ceilings: Ceilings | None = None
+    own: bool = False  # a learner's step, not one of the course's
+    origin: Origin = "measured"  # "recorded" if it was read from a file; "estimated" if no GPU ran it
+    axes: tuple[str, ...] = ()  # what the numbers of the shape mean
+    lesson: int | None = None  # the one that teaches the step
+    place: int | None = None  # the step's position in its ladder; a learner's has that of its predecessor
+
+    def __post_init__(self) -> None:
+        if self.origin == "measured" and self.environment and self.environment.recorded:
+            object.__setattr__(self, "origin", "recorded")
 
     @property
     def ms(self) -> float:
@@ -160,6 +171,7 @@ class Results:
     measurements: tuple[Measurement, ...] = ()
     missing: tuple[Measurement, ...] = ()
     notes: tuple[str, ...] = ()
+    beside: tuple[Measurement, ...] = field(default=(), compare=False)  # left out, but shown with a ratio against them
 
     @classmethod
     def of(cls, rows: Iterable[Measurement], notes: Iterable[str] = ()) -> "Results":
@@ -178,7 +190,8 @@ class Results:
 
     def __add__(self, other: "Results") -> "Results":
         notes = tuple(dict.fromkeys(self.notes + other.notes))
-        return Results(self.measurements + other.measurements, self.missing + other.missing, notes)
+        beside = self.beside + other.beside
+        return Results(self.measurements + other.measurements, self.missing + other.missing, notes, beside)
 
     def __getitem__(self, key: int | str | tuple[str, Shape]) -> Measurement:
         """The row of a step or a peer. One that was asked for and has no time has an `ms` of NaN."""
@@ -208,7 +221,8 @@ class Results:
             named = not names or row.name in names
             return named and all(_matches(row, *pair) for pair in wanted.items()) and (where is None or where(row))
 
-        return replace(self, measurements=tuple(filter(keep, self)), missing=tuple(filter(keep, self.missing)))
+        beside = (*self.beside, *(row for row in self if not keep(row)))
+        return Results(tuple(filter(keep, self)), tuple(filter(keep, self.missing)), self.notes, beside)
 
     def speedups(self, name: str, baseline: str) -> list[tuple[Measurement, float]]:
         """Each row of `name`, and how many times faster it is than `baseline` on the same problem."""
@@ -260,7 +274,7 @@ class Results:
     @property
     def recorded(self) -> bool:
         """Whether any time was read from a file."""
-        return any(row.environment and row.environment.recorded for row in self)
+        return any(row.origin == "recorded" for row in self)
 
     @property
     def stale(self) -> list[str]:
@@ -269,14 +283,20 @@ class Results:
 
     @property
     def caption(self) -> str:
-        """What every table and figure must say: the GPU, and whether times are recorded, stale or shrunk."""
-        runs = sorted((row.environment for row in self if row.environment), key=lambda run: run.date)
-        parts = [run.caption for run in {(run.gpu, run.recorded): run for run in runs}.values()] or ["No times"]
+        """What every table and figure must say: the GPU, the times' origin, and whether they are stale or shrunk."""
+        runs = sorted(((row.environment, row.origin) for row in self if row.environment), key=lambda run: run[0].date)
+        parts = [*{(run.gpu, origin): CAPTIONS[origin].format(run) for run, origin in runs}.values()] or ["No times"]
         if self.stale:
             parts.append(f"Stale, as the code has changed since: {', '.join(self.stale)}")
         if any(row.shrunk_from for row in self):
             parts.append("Shapes were shrunk to suit this GPU")
         return ". ".join(parts)
+
+    def remarks(self, row: Measurement) -> str:
+        """What follows a row's name in a table or a legend, such as " (yours, estimated)"."""
+        mixed = row.origin != "measured" and any(other.origin != row.origin for other in self)
+        found = ["yours"] * row.own + [row.origin] * mixed + ["stale"] * row.stale
+        return f" ({', '.join(found)})" if found else ""
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write JSON that `fa.load_results` reads, or a table for spreadsheets if the name ends in .csv."""
@@ -285,13 +305,9 @@ class Results:
         storage.save(self, path)
 
     def __repr__(self) -> str:
-        from . import tables
-
         return tables.of_results(self).text()
 
     def _repr_html_(self) -> str:
-        from . import tables
-
         return tables.of_results(self).html()
 
 

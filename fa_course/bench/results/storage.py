@@ -64,7 +64,7 @@ ROW = (
         "options": OPTIONS, "step": TEXT, "label": TEXT, "flops": NUMBER, "bytes_moved": WHOLE, "ceiling": TEXT,
         "error": NUMBER, "max_error": NUMBER, "extra_bytes": WHOLE, "predecessor": TEXT, "vs_predecessor": POSITIVE,
         "peer": TEXT, "vs_pytorch": POSITIVE, "shrunk_from": SHAPE, "code_hash": TEXT, "note": TEXT, "failed": FLAG,
-        "run": WHOLE,
+        "own": FLAG, "run": WHOLE,
     },
 )  # fmt: skip
 

@@ -1,85 +1,45 @@
-"""Results as a table: plain text for a terminal, HTML for Jupyter, and CSV for a spreadsheet."""
+"""Results as a table to read, and as CSV for a spreadsheet. The classes of rows.py display themselves through it."""
 
 import csv
-import html
 import io
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
-from rich import box
-from rich.console import Console
-from rich.table import Table as RichTable
-from rich.text import Text
-
-from .rows import Ceilings, Measurement, Results
+from fa_course.table import Table, printable
 
 FORMULA_STARTS = ("=", "+", "-", "@")
 CSV_FIELDS = (
     "ladder", "name", "kind", "step", "shape", "options", "precision", "ms", "spread", "tflops", "gbs", "ceiling",
     "share", "predecessor", "vs_predecessor", "peer", "vs_pytorch", "error", "max_error", "extra_bytes", "gpu", "date",
-    "recorded", "stale", "note",
+    "recorded", "stale", "note", "origin", "own",
 )  # fmt: skip
 
 
-@dataclass(frozen=True)
-class Table:
-    """Cells of text. The first `labels` columns are set to the left, and the figures after them to the right."""
+def of_results(results: Any) -> Table:
+    """A row for each time. A column that is empty is left out, and a shape that all rows share goes in the caption.
 
-    caption: str
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    labels: int
-    notes: Sequence[str] = ()
-
-    def text(self) -> str:
-        grid = RichTable(box=box.Box("    \n" * 2 + " -  \n" + "    \n" * 5), show_edge=False, padding=(0, 1, 0, 0))
-        for position, title in enumerate(self.header):
-            grid.add_column(Text(title), justify="left" if position < self.labels else "right", no_wrap=True)
-        for row in self.rows:
-            grid.add_row(*(Text(_printable(cell)) for cell in row))
-        drawn = io.StringIO()
-        if self.rows:
-            Console(file=drawn, width=1000, color_system=None, force_jupyter=False, legacy_windows=False).print(grid)
-        lines = [self.caption, *drawn.getvalue().splitlines(), *self.notes]
-        return "\n".join(_printable(line).rstrip() for line in lines)
-
-    def html(self) -> str:
-        def line(tag: str, cells: Sequence[str]) -> str:
-            sides = ["left"] * self.labels + ["right"] * len(cells)
-            parts = (
-                f'<{tag} style="text-align:{side}">{html.escape(cell)}</{tag}>'
-                for side, cell in zip(sides, cells, strict=False)
-            )
-            return f"<tr>{''.join(parts)}</tr>"
-
-        body = "".join(line("td", row) for row in self.rows)
-        style = "margin-left:0;white-space:nowrap;table-layout:auto;font-variant-numeric:tabular-nums"
-        grid = f'<table style="{style}"><thead>{line("th", self.header)}</thead><tbody>{body}</tbody></table>'
-        notes = "".join(f'<div style="opacity:0.8">{html.escape(note)}</div>' for note in self.notes)
-        opening = '<div class="tex2jax_ignore mathjax_ignore" style="overflow-x:auto">'
-        return f"{opening}<div><b>{html.escape(self.caption)}</b></div>{grid if self.rows else ''}{notes}</div>"
-
-
-def of_results(results: Results) -> Table:
-    """A row for each time. A column that is empty is left out, and a shape that all rows share goes in the caption."""
-    rows = list(results)
+    A ratio is shown only with the row that it is against, which is added if `results.beside` has it.
+    """
+    shown = _with_their_rivals(results)
+    rows = list(shown)
     several_cases = len({(row.ladder, row.case) for row in rows}) > 1
-    labels: dict[str, Callable[[Measurement], str]] = {
+    earlier = {id(row): _against(row, row.predecessor, row.vs_predecessor, rows) for row in rows}
+    peers = {id(row): _against(row, row.peer, row.vs_pytorch, rows) for row in rows}
+    labels: dict[str, Callable[[Any], str]] = {
         "ladder": lambda row: row.ladder if len({other.ladder for other in rows}) > 1 else "",
         "shape": lambda row: problem(row) if several_cases else "",
-        "name": lambda row: (row.label or row.name) + " (stale)" * row.stale,
+        "name": lambda row: (row.label or row.name) + shown.remarks(row),
         "precision": lambda row: row.precision,
     }
-    figures: dict[str, Callable[[Measurement], str]] = {
+    figures: dict[str, Callable[[Any], str]] = {
         "ms": lambda row: _figure(row.ms),
         "spread": lambda row: _format("{:.1%}", row.spread),
         "TFLOP/s": lambda row: _figure(row.rate) if row.unit == "TFLOP/s" else "",
         "GB/s": lambda row: _figure(row.rate) if row.unit == "GB/s" else "",
         "of ceiling": lambda row: _format("{:.0%}" if row.share >= 0.1 else "{:.1%}", row.share),
-        "vs predecessor": lambda row: _ratio(row.vs_predecessor),
-        "vs PyTorch": lambda row: _ratio(row.vs_pytorch),
+        "vs predecessor": lambda row: _ratio(row.vs_predecessor) if earlier[id(row)] else "",
+        "vs PyTorch": lambda row: _ratio(row.vs_pytorch) if peers[id(row)] else "",
         "error": lambda row: _format("{:.1e}", row.error),
         "extra MiB": lambda row: _figure((row.extra_bytes or 0) / 2**20),
     }
@@ -87,10 +47,38 @@ def of_results(results: Results) -> Table:
     columns = {title: cells for title, cells in columns.items() if any(cells)}
     subject = f"{rows[0].ladder} {problem(rows[0])}".strip() + ". " if rows and not several_cases else ""
     cells = list(zip(*columns.values(), strict=True))
-    return Table(subject + results.caption, list(columns), cells, len(columns.keys() & labels), _notes(results))
+    notes = [*_ratio_notes(rows, earlier, peers), *_grouped("", rows), *_grouped("No time for ", results.missing)]
+    return Table(subject + shown.caption, list(columns), cells, len(columns.keys() & labels), [*notes, *results.notes])
 
 
-def of_ceilings(ceilings: Ceilings) -> Table:
+def _against(row: Any, name: str | None, ratio: float | None, others: Sequence[Any]) -> Any:
+    """The row whose time gave a ratio. Its name alone may also fit another precision, or another run."""
+    named = (o for o in others if name in (None, o.name) and (o.ladder, o.case) == (row.ladder, row.case) and o != row)
+    return next((other for other in named if ratio and math.isclose(other.ms / row.ms, ratio, rel_tol=1e-3)), None)
+
+
+def _with_their_rivals(results: Any) -> Any:
+    """The results, with a predecessor that they lack put before its step, and a peer after the last of its case."""
+    rows = list(results)
+    for row in results:
+        for name, ratio in ((row.predecessor, row.vs_predecessor), (row.peer, row.vs_pytorch)):
+            if not _against(row, name, ratio, rows) and (other := _against(row, name, ratio, results.beside)):
+                last = max(position for position, each in enumerate(rows) if each.case == row.case)
+                rows.insert(last + 1 if other.kind == "peer" else rows.index(row), other)
+    return results.of(rows)
+
+
+def _ratio_notes(rows: Sequence[Any], earlier: dict[int, Any], peers: dict[int, Any]) -> list[str]:
+    """Which row each ratio is against. A predecessor is named unless it is the row above."""
+    pairs = [(row, earlier[id(row)], rows[position - 1] if position else None) for position, row in enumerate(rows)]
+    apart = [f"{r.name} against {e.name} in {e.precision}" for r, e, above in pairs if e and e is not above]
+    usual = ["against the row above"] * any(other and other is above for _, other, above in pairs)
+    rivals = dict.fromkeys(f"{peer.label or peer.name} in {peer.precision}" for peer in peers.values() if peer)
+    notes = ["vs predecessor: " + ", but ".join(filter(None, [*usual, "; ".join(dict.fromkeys(apart))]))]
+    return notes * bool(usual or apart) + ["vs PyTorch: against " + " and ".join(rivals)] * bool(rivals)
+
+
+def of_ceilings(ceilings: Any) -> Table:
     names = {"copy": ("memory copy", "GB/s"), "fp32": ("fp32", "TFLOP/s"), "tensor": ("fp16 tensor cores", "TFLOP/s")}
     rows = [
         (title, ceilings.sources.get(ceiling, ""), _figure(rate), unit)
@@ -100,20 +88,20 @@ def of_ceilings(ceilings: Ceilings) -> Table:
     return Table(ceilings.caption, ("ceiling", "reached by", "rate", "unit"), rows, 2)
 
 
-def problem(row: Measurement) -> str:
+def problem(row: Any) -> str:
     """A row's shape and options, in words."""
     return " ".join(filter(None, [str(row.shape) if row.shape else "", _options(row)]))
 
 
-def as_csv(results: Results) -> str:
+def as_csv(results: Any) -> str:
     """Every row, with figures in full. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     written = io.StringIO()
     writer = csv.writer(written)
     writer.writerow(CSV_FIELDS)
     for row in (*results, *results.missing):
         worded = {"shape": " x ".join(map(str, row.shape)), "options": _options(row)}
-        origin = {name: getattr(row.environment, name, None) for name in ("gpu", "date", "recorded")}
-        special = worded | origin
+        origin = {name: getattr(row.environment, name, None) for name in ("gpu", "date")}
+        special = worded | origin | {"recorded": row.environment and row.origin == "recorded"}
         writer.writerow(csv_cell(special[name] if name in special else getattr(row, name)) for name in CSV_FIELDS)
     return written.getvalue()
 
@@ -124,21 +112,14 @@ def csv_cell(value: Any) -> Any:
         return "" if math.isnan(value) else f"{value:.6g}"
     if isinstance(value, str):
         # Where the list separator is a semicolon, a spreadsheet starts a cell after each one.
-        parts = _printable(value).split(";")
+        parts = printable(value).split(";")
         return ";".join("'" + part if part.lstrip(' "').startswith(FORMULA_STARTS) else part for part in parts)
     return value
 
 
-def _notes(results: Results) -> list[str]:
-    labels = {row.name: row.label for row in results if row.kind == "peer"}
-    rivals = dict.fromkeys(f"{labels.get(row.peer, row.peer)} in {row.precision}" for row in results if row.peer)
-    notes = ["vs PyTorch: against " + " and ".join(rivals)] if rivals else []
-    return [*notes, *_grouped("", results), *_grouped("No time for ", results.missing), *results.notes]
-
-
-def _grouped(opening: str, rows: Iterable[Measurement]) -> list[str]:
+def _grouped(opening: str, rows: Iterable[Any]) -> list[str]:
     """One line for each distinct note, with the rows that it is about."""
-    groups: dict[str, list[Measurement]] = {}
+    groups: dict[str, list[Any]] = {}
     for row in rows:
         if row.note:
             groups.setdefault("FAILED: " * row.failed + row.note, []).append(row)
@@ -150,12 +131,8 @@ def _grouped(opening: str, rows: Iterable[Measurement]) -> list[str]:
     return lines
 
 
-def _options(row: Measurement) -> str:
+def _options(row: Any) -> str:
     return " ".join(key if value is True else f"{key}={value}" for key, value in row.options.items())
-
-
-def _printable(text: str) -> str:
-    return "".join(character if character.isprintable() else " " for character in text)
 
 
 def _format(pattern: str, value: float | None) -> str:

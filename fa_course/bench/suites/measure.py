@@ -24,6 +24,7 @@ from fa_course.ops.dispatch import FallbackWarning, plan_case
 from fa_course.ops.precompile import Job, precompile
 from fa_course.runtime import GpuArray, compiler, driver, missing_features
 
+from .describe import described
 from .selection import Entry, Heat
 
 
@@ -90,7 +91,7 @@ def measure(*heats: Heat) -> list[Measurement]:
         if why:
             note = f"shrunk from {heat.case.shape} {why}"
             rows = [replace(row, shrunk_from=heat.case.shape, note=_join(row.note, note)) for row in rows]
-        found += compare(operation, rows)
+        found += map(described, compare(operation, rows))
     return found
 
 

@@ -16,6 +16,7 @@ from fa_course.ops import AUTO
 from fa_course.ops.dispatch import pick
 from fa_course.paths import data_dir
 
+from .describe import described
 from .selection import Heat, key_of, standard_heats
 
 DEMOS = "demos"  # the file of the timing demonstrations, beside those of the ladders
@@ -31,7 +32,7 @@ def path_of(ladder: str, folder: Path | None = None) -> Path:
 def load_results(path: str | os.PathLike[str]) -> Results:
     """Read what `Results.save` or `fa-course bench` wrote. Rows whose kernel has changed since are marked stale."""
     results = storage.load(path)
-    return replace(results, measurements=tuple(replace(row, stale=is_stale(row)) for row in results))
+    return replace(results, measurements=tuple(replace(described(row), stale=is_stale(row)) for row in results))
 
 
 def read(ladder: str, folder: Path | None = None) -> Results:
@@ -75,11 +76,12 @@ def _chosen_now(row: Measurement) -> str:
 def look_up(heats: Iterable[Heat], results: Results) -> Results:
     """The rows that some heats ask for. One that was not recorded is there too, with no time."""
     rows = {key_of(row): row for row in (*results.missing, *results)}
-    return Results.of(
-        rows.get((heat.key, entry)) or heat.blank(entry, label=entry.name, note=NOT_RECORDED)
+    found = Results.of(
+        rows.get((heat.key, entry)) or described(heat.blank(entry, label=entry.name, note=NOT_RECORDED))
         for heat in heats
         for entry in heat.entries
     )
+    return replace(found, beside=results.filter(kind="step").measurements)
 
 
 def outdated(ladder: str, results: Results) -> Iterator[tuple[str, Measurement]]:
