@@ -2,6 +2,7 @@
 
 import ast
 import difflib
+import importlib
 import inspect
 import re
 import textwrap
@@ -38,8 +39,8 @@ def listing(trace: Trace) -> View:
 def source(code: Any, *names: str, folded: bool = False) -> View:
     """The source of a step, a module, a kernel, a device function or a plain function.
 
-    `names` picks some of its functions or constants, nested ones included: `source(step, "attention")`. With `folded`,
-    it stays hidden until the reader clicks its title.
+    `names` picks some of its functions or constants, nested and imported ones included: `source(step, "attention")`.
+    With `folded`, it stays hidden until the reader clicks its title.
     """
     parts = _read(code, names)
     rows: list[tuple[str, str]] = []
@@ -115,9 +116,20 @@ def _read(code: Any, names: Sequence[str], missing_ok: bool = False) -> list[Cod
             first, last = defined[name]
             lines = textwrap.dedent("\n".join(whole.lines[first - 1 : last])).splitlines()
             parts.append(Code(whole.title, lines, whole.first_line + first - 1))
+        elif home := _imported_from(whole.lines, name):
+            parts += [part._replace(title=whole.title) for part in _read(home, [name], missing_ok)]
         elif not missing_ok:
             raise ValueError(f"{whole.title} does not define {name!r}: use one of {', '.join(defined)}")
     return parts
+
+
+def _imported_from(lines: list[str], name: str) -> Any:
+    """The module of the course that a name comes from, if the code imports it."""
+    for node in ast.parse("\n".join(lines)).body:
+        if isinstance(node, ast.ImportFrom) and node.module and node.module.startswith("fa_course.kernels."):
+            if any(alias.name == name for alias in node.names):
+                return importlib.import_module(node.module)
+    return None
 
 
 def _definitions(lines: list[str]) -> dict[str, tuple[int, int | None]]:

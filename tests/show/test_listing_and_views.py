@@ -136,3 +136,8 @@ def test_a_table_is_printed_outside_jupyter(capsys):
 def test_bad_calls_name_the_fix(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+def test_source_follows_a_name_that_the_module_imports():
+    assert "VECTOR = 8" in fa.show.source(fa.step("matmul", "async_pipeline"), "VECTOR").text
+    assert "def longest_first" in fa.show.source(fa.step("attention", "masked_fp32"), "longest_first").text

@@ -7,6 +7,7 @@ from numba import cuda, float32, int32, int64, uint32
 
 from fa_course.hardware import Array, Device, Kernel, commit_copies, copy_async, store16, unroll, view, wait_copies
 from fa_course.kernels.attention.double_buffered import P_PAD, PAD, shared_bytes
+from fa_course.kernels.attention.parts.block_order import longest_first
 from fa_course.kernels.attention.parts.grid import score_scale
 from fa_course.kernels.attention.parts.patches import (
     LANES,
@@ -71,8 +72,8 @@ def kernel(head_dim: int = 64, rows_per_block: int = 64, keys_per_tile: int = 32
     def attention(q: Array, k: Array, v: Array, out: Array, scale: float, query_offset: int, group: int) -> None:
         n_heads, n_queries, n_keys = uint32(q.shape[0]), q.shape[1], k.shape[1]
         # Low-numbered blocks tend to start first. Give them the last rows, which see the most keys under a causal mask.
-        block = uint32(cuda.gridDim.x - 1 - cuda.blockIdx.x)
-        head, first_row = uint32(block % n_heads), int64(block // n_heads) * rows_per_block
+        head, tile = longest_first(n_heads, (n_queries + rows_per_block - 1) // rows_per_block, n_heads)
+        first_row = int64(tile) * rows_per_block
         kv_head = head // uint32(group)
         q_head = view(q, (head, 0, 0), (n_queries, head_dim))  # q[head], with a row length that the compiler knows
         k_head = view(k, (kv_head, 0, 0), (n_keys, head_dim))

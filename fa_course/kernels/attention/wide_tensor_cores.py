@@ -29,12 +29,12 @@ from fa_course.hardware import (
 from fa_course.kernels.attention.parts.wide_grid import locate_block, over_wide_tiles, visible_keys
 from fa_course.kernels.attention.parts.wide_softmax import RESCALE, SUM, start_softmax, update_softmax
 from fa_course.kernels.common.constants import ONE, TINY, ZERO
+from fa_course.kernels.common.half_vectors import VECTOR
 from fa_course.kernels.common.warp import WARP
 from fa_course.kernels.step import Launch, ceil_div
 
 FRAGMENT = 16
 ROWS_PER_BLOCK = FRAGMENT
-VECTOR = 8  # float16 values in 16 bytes
 PADDING = 8  # float16 values at the end of each shared row, so that rows start in different banks
 SIDES = (128, 64)  # of a piece: the first that fits in shared memory is used
 BUFFERS = 2

@@ -12,6 +12,7 @@ from fa_course.kernels.attention import wide_tiled
 from fa_course.kernels.attention.parts.wide_grid import locate_block, over_wide_tiles, visible_keys
 from fa_course.kernels.attention.parts.wide_softmax import RESCALE, SUM, start_softmax, update_softmax
 from fa_course.kernels.common.constants import ONE, TINY, ZERO
+from fa_course.kernels.common.float_vectors import VECTOR
 from fa_course.kernels.common.warp import ALL_LANES, WARP
 from fa_course.kernels.step import Launch
 
@@ -20,7 +21,6 @@ ROWS_PER_BLOCK = 8  # few, because all their output stays in registers, and beca
 TEAM = 8  # lanes that share the columns of a dot product
 KEYS_PER_TEAM = 4
 KEYS_PER_TILE = THREADS // TEAM * KEYS_PER_TEAM
-VECTOR = 4  # float32 values in 16 bytes
 KEYS_IN_FLIGHT = 8  # rows of v that a thread asks for before it uses the first
 
 

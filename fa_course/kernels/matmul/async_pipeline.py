@@ -10,16 +10,16 @@ from fa_course.hardware import (
     Device,
     Kernel,
     commit_copies,
-    copy_async,
     load_a,
     load_b,
     mma,
-    store16,
     unroll,
     view,
     wait_copies,
 )
 from fa_course.kernels.common.constants import ZERO
+from fa_course.kernels.common.half_vectors import RUN, fetch_part
+from fa_course.kernels.common.half_vectors import ZEROS as ZEROS  # it has a released path here
 from fa_course.kernels.common.warp import WARP
 from fa_course.kernels.matmul import tensor_cores
 from fa_course.kernels.matmul.parts.grid import over_output_tiles
@@ -33,8 +33,6 @@ WARPS, WARPS_ACROSS = THREADS // WARP, COLUMNS // PATCH
 A_PIECES = ROWS * DEPTH // (VECTOR * THREADS)
 STAGES = 3  # buffers: one being multiplied, one on its way, and one being ordered
 SHARED_BYTES = LARGE.shared_bytes // 2 * STAGES
-RUN = 8 * VECTOR  # 8 lanes copy 128 bytes of a row
-ZEROS = (ZERO,) * VECTOR
 
 
 @cuda.jit(device=True, forceinline=True)
@@ -55,15 +53,8 @@ def multiply(out_reg: Array, operands: tuple) -> None:
 
 @cuda.jit(device=True, forceinline=True)
 def copy_half(b_shared: Array, b: Array, top: int, first_column: int, half: int, ragged: bool) -> None:
-    i, j = uint32(cuda.threadIdx.x) >> 3, (uint32(cuda.threadIdx.x) & 7) * VECTOR
-    row, column = uint32(top + i), uint32(first_column + j)
-    to, mine = view(b_shared, (i, j), b_shared.shape), view(b, (row, column), b.shape)
-    for across in unroll(range(half * COLUMNS // 2, (half + 1) * COLUMNS // 2, RUN)):
-        for down in unroll(range(0, DEPTH, THREADS // 8)):
-            if ragged and (uint32(row + down) >= b.shape[0] or uint32(column + across) >= b.shape[1]):
-                store16(to, (down, across), ZEROS)
-            else:
-                copy_async(to, (down, across), mine, (down, across))
+    for left in unroll(range(half * COLUMNS // 2, (half + 1) * COLUMNS // 2, RUN)):
+        fetch_part(b_shared, b, (top, first_column), 0, (0, DEPTH, left, left + RUN), THREADS, ragged)
 
 
 @cuda.jit(device=True, forceinline=True)

@@ -8,6 +8,7 @@ from numba.types import float16
 
 from fa_course.hardware import Array, Device, Kernel, load16, load_a, load_b, mma, store_accumulator, unroll, view
 from fa_course.kernels.common.constants import ZERO
+from fa_course.kernels.common.half_vectors import VECTOR
 from fa_course.kernels.common.warp import WARP
 from fa_course.kernels.matmul.parts.grid import count_tiles, over_output_tiles
 from fa_course.kernels.matmul.parts.pieces import (
@@ -21,7 +22,6 @@ from fa_course.kernels.matmul.parts.pieces import (
 from fa_course.kernels.step import Launch
 
 FRAGMENT = 16
-VECTOR = 8  # float16 values in 16 bytes
 
 
 class Tiling(NamedTuple):

@@ -44,10 +44,16 @@ def score_tile(s_reg: Array, q_shared: Array, k_shared: Array, warp_row: int) ->
 
 
 @cuda.jit(device=True, forceinline=True)
+def multiply_keys(o_reg: Array, p_reg: Array, v_shared: Array, key: int) -> None:
+    """Add the share of `weights @ v` that comes from one fragment of 16 keys."""
+    for j in unroll(range(o_reg.shape[1])):
+        values = load_b(v_shared, (key * FRAGMENT, j * FRAGMENT))
+        for i in unroll(range(o_reg.shape[0])):
+            mma(o_reg[i, j], p_reg[i, key], values)
+
+
+@cuda.jit(device=True, forceinline=True)
 def multiply_values(o_reg: Array, p_reg: Array, v_shared: Array) -> None:
     """o_reg += weights @ v, where `p_reg` is a grid of left operands."""
     for key in unroll(range(p_reg.shape[1])):
-        for j in unroll(range(o_reg.shape[1])):
-            values = load_b(v_shared, (key * FRAGMENT, j * FRAGMENT))
-            for i in unroll(range(o_reg.shape[0])):
-                mma(o_reg[i, j], p_reg[i, key], values)
+        multiply_keys(o_reg, p_reg, v_shared, key)

@@ -10,14 +10,11 @@ from numba import cuda, int32, uint32
 
 from fa_course.hardware import Array, Device, commit_copies, copy_async, load16, store16, unroll, view
 from fa_course.kernels.common.constants import ZERO
+from fa_course.kernels.common.half_vectors import LANES_PER_ROW, RUN, VECTOR, ZEROS
 from fa_course.kernels.step import round_up
 
 FRAGMENT = 16  # a tensor core multiplies 16 x 16 tiles
-VECTOR = 8  # float16 values in 16 bytes
 PADDING = VECTOR  # shifts each row by 4 banks, so that the 8 rows that a fragment load reads at once never collide
-LANES_PER_ROW = 8  # that copy one 128-byte run of a row
-RUN = LANES_PER_ROW * VECTOR
-ZEROS = (ZERO,) * VECTOR
 
 
 def tile_width(head_dim: int) -> int:

@@ -7,11 +7,12 @@ started together, would hold up the loads behind them while the tensor cores run
 grid of left operands: (fragments across, fragments down, words).
 """
 
-from numba import cuda, uint32
+from numba import cuda
 
-from fa_course.hardware import Array, commit_copies, copy_async, load_a, load_b_transposed, mma, unroll, view
+from fa_course.hardware import Array, commit_copies, load_a, load_b_transposed, mma, unroll
 from fa_course.kernels.attention.parts.fragments import clear, keep
-from fa_course.kernels.attention.parts.half_tiles import FRAGMENT, LANES_PER_ROW, RUN, VECTOR
+from fa_course.kernels.attention.parts.half_tiles import FRAGMENT
+from fa_course.kernels.common.half_vectors import fetch_part
 
 
 @cuda.jit(device=True, forceinline=True)
@@ -41,15 +42,8 @@ def score_quarters(s_reg: Array, queries: tuple, k_shared: Array, first: int, st
 def fetch_half(order: tuple, half: int, threads: int) -> None:
     """Start copying the upper or lower half of a whole tile, with no test for an edge."""
     tile, source, first_row = order
-    rows, head_dim, rows_at_once = len(tile), source.shape[1], threads // LANES_PER_ROW
-    row, column = uint32(uint32(cuda.threadIdx.x) >> 3), uint32((uint32(cuda.threadIdx.x) & 7) * VECTOR)
-    mine = view(source, (row, column), source.shape)  # the same for every tile, so it is worked out once
-    mine = view(mine, (uint32(first_row), 0), source.shape)
-    for down in unroll(range(0, rows, rows_at_once)):
-        for across in unroll(range(0, head_dim, RUN)):
-            inside = column + across < head_dim and (rows % rows_at_once == 0 or row + down < rows)
-            if 2 * down // rows == half and inside:
-                copy_async(tile, (row + down, column + across), mine, (down, across))
+    rows = len(tile) // 2
+    fetch_part(tile, source, (0, 0), first_row, (half * rows, (half + 1) * rows, 0, source.shape[1]), threads, False)
 
 
 @cuda.jit(device=True, forceinline=True)

@@ -11,10 +11,9 @@ different units of the multiprocessor.
 import numpy as np
 from numba import cuda, float32
 
-from fa_course.hardware import Array, as_operand, exp2, load_b, mma, unroll
+from fa_course.hardware import Array, as_operand, exp2, unroll
 from fa_course.kernels.attention.parts.fragment_softmax import half_of
-from fa_course.kernels.attention.parts.fragments import ELEMENTS, MOST_DOWN, WORDS, keep
-from fa_course.kernels.attention.parts.half_tiles import FRAGMENT
+from fa_course.kernels.attention.parts.fragments import ELEMENTS, MOST_DOWN, WORDS, keep, multiply_keys
 from fa_course.kernels.common.constants import ZERO
 from fa_course.kernels.common.warp import ALL_LANES
 
@@ -50,10 +49,7 @@ def try_beside_values(
     """Add the last tile's weighted values to the output while making this tile's weights. Returns whether those fit."""
     sums = cuda.local.array((MOST_DOWN, 2), float32)
     for key in unroll(range(p_reg.shape[1])):
-        for j in unroll(range(o_reg.shape[1])):
-            values = load_b(v_shared, (key * FRAGMENT, j * FRAGMENT))
-            for i in unroll(range(o_reg.shape[0])):
-                mma(o_reg[i, j], p_reg[i, key], values)
+        multiply_keys(o_reg, p_reg, v_shared, key)
         guess_weights(p_reg, s_reg, key, row_max, sums, scale_log2)
     return accept_sums(row_sum, sums)
 

@@ -7,7 +7,7 @@ from fa_course.kernels.attention.parts.half_tiles import keys_that_fit, tile_wid
 from fa_course.kernels.common.warp import WARP
 
 BUFFERS = 2  # for K, and as many for V
-REGISTERS, MOST_REGISTERS = 65536, 255  # of a multiprocessor, and of a thread
+REGISTERS, MOST_REGISTERS = Device.registers_per_multiprocessor, 255  # of a multiprocessor, and of a thread
 SPARE_REGISTERS = 60  # for fragments of K and V on their way, maxima, sums and addresses
 
 

@@ -9,8 +9,8 @@ from numba import cuda, float32
 from fa_course.hardware import Array, load16, reciprocal, store16, unroll, view
 from fa_course.kernels.attention.parts.patches import LANES, MAX_ROWS, ROW_STEP, fill, my_column, my_row, row_total
 from fa_course.kernels.common.constants import ZERO
+from fa_course.kernels.common.float_vectors import VECTOR
 
-VECTOR = 4
 STRETCH = 2 * VECTOR  # what a loop covers in one turn: written out, so that loads can start well before their use
 
 

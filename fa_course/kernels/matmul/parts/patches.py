@@ -1,7 +1,8 @@
 """A thread's patch of the output: where it lies, how it grows and how it is written.
 
-A warp's lanes form 4 rows of 8, and each owns a square of 4 x 4 outputs: 16 x 32 for the warp. A bigger patch repeats
-that pattern downwards and across, so the squares that a warp reads at once lie side by side, in different banks.
+A warp's lanes form 4 rows of 8, and each owns a square of 4 x 4 outputs, one `VECTOR` a side: 16 x 32 for the warp. A
+bigger patch repeats that pattern downwards and across, so the squares that a warp reads at once lie side by side, in
+different banks.
 """
 
 from typing import NamedTuple
@@ -10,12 +11,12 @@ from numba import cuda, float32, uint32
 
 from fa_course.hardware import Array, Device, load16, unroll
 from fa_course.kernels.common.constants import ZERO
+from fa_course.kernels.common.float_vectors import VECTOR
 from fa_course.kernels.common.warp import WARP
 from fa_course.kernels.matmul.parts.grid import count_tiles
 from fa_course.kernels.matmul.parts.pieces import write_piece
 from fa_course.kernels.step import round_up
 
-VECTOR = 4  # float32 values in 16 bytes, and the side of a square
 LANE_ROWS, LANE_COLUMNS = 4, 8
 
 
