@@ -33,6 +33,8 @@ MOVED = {
     for folder, names in folders.items()
     for name in names.split()
 }
+_HASHES = ("bench.hashing", "reports.kernel_hash", "runtime.fingerprint")
+MOVED |= {f"fa_course.{old}": "fa_course.fingerprint" for old in _HASHES}
 
 
 class Finder:

@@ -250,7 +250,7 @@ def test_the_demonstration_checks_times_and_goes_stale(pretend_gpu, tmp_path, mo
     assert not results.missing and not results.stale
     assert [(row.name, len(row.rounds)) for row in results] == [(name, 5) for name in gpt2.LABELS] * 2
     assert 0 < results["fa_course", (2, 9)].error < 1e-5
-    monkeypatch.setattr(recorded, "step_hash", lambda step: "changed")
+    monkeypatch.setattr(recorded, "fingerprint", lambda step: "changed")
     assert fa.load_results(tmp_path / "demos.json").stale == ["fa_course"]
 
 

@@ -10,7 +10,6 @@ import argparse
 import os
 import sys
 import warnings
-from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from typing import Any
@@ -18,24 +17,10 @@ from typing import Any
 from rich.progress import track
 
 from fa_course import ops
-from fa_course.bench.hashing import step_hash
-from fa_course.hardware import PROFILES
+from fa_course.fingerprint import fingerprint
 from fa_course.kernels.step import Step
 from fa_course.reports import compiling, recorded
-from fa_course.reports.compiling import Variant
-
-
-def variants(step: Step) -> Iterator[Variant]:
-    default = compiling.default_case(step)
-    cases = [default]
-    if step.ladder == "attention":
-        head_dims = (1024,) if "wide" in step.features else (32, 64, 128)
-        cases += [compiling.with_head_dim(step, default, d) for d in head_dims]
-        if "masks" in step.features:
-            cases.append(ops.Case(default.shape, {"causal": True}))
-    for precision in step.precisions:
-        yield from (Variant(step, case, precision, PROFILES["sm_90"]) for case in cases)
-        yield Variant(step, default, precision, PROFILES["sm_75"])
+from fa_course.reports.recorded import variants
 
 
 def record(ladder: str, name: str, key: str) -> dict[str, Any]:
@@ -57,7 +42,7 @@ def fresh_entries(step: Step) -> dict[str, Any]:
     except ValueError as error:
         warnings.warn(str(error), stacklevel=1)
         return {}
-    return {v.key: stored[v.key] for v in variants(step) if stored.get(v.key, {}).get("hash") == step_hash(step)}
+    return {v.key: stored[v.key] for v in variants(step) if stored.get(v.key, {}).get("hash") == fingerprint(step)}
 
 
 def main() -> int:

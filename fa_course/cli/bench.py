@@ -29,6 +29,7 @@ def bench(
     record: Annotated[bool, Option("--record", help="Measure into data/results: by default, everything.")] = False,
     update: Annotated[bool, Option("--update", help="Record only the cases with stale or missing rows.")] = False,
     check: Annotated[bool, Option("--check", help="Fail if any recorded result is stale or missing.")] = False,
+    restamp: Annotated[bool, Option("--restamp", help="Keep stale rows whose machine code is the same.")] = False,
     folder: Annotated[Path | None, Option(help="Keep recorded results here, and not in data/results.")] = None,
 ) -> None:
     """Check kernels against float64 and time them. With no GPU, show the recorded times."""
@@ -38,7 +39,7 @@ def bench(
     from fa_course.bench.suites.selection import select
 
     narrowed = bool(steps or shape or name or option or precision)
-    modes = {"--load": load, "--list": list_names, "--check": check, "--update": update}
+    modes = {"--load": load, "--list": list_names, "--check": check, "--update": update, "--restamp": restamp}
     chosen = [flag for flag, given in (modes | {"--record": record and not update}).items() if given]
     if len(chosen) > 1:
         raise ValueError(f"{' and '.join(chosen)} do different things: give one of them")
@@ -47,7 +48,7 @@ def bench(
     if narrowed and ladder is None:
         raise ValueError(f"name the ladder too: one of {', '.join(ops.operations())}")
     outputs = {"--json": json_file, "--csv": csv_file}
-    _check_outputs(outputs, chosen[0] if check or list_names else None)
+    _check_outputs(outputs, chosen[0] if check or restamp or list_names else None)
     ladders = list(ops.operations()) if ladder is None else [ops.operation(ladder).name]
 
     def heats_of(one: str) -> list["Heat"]:
@@ -59,6 +60,8 @@ def bench(
         return _list(ladders)
     if check:
         return _check(ladders, ladder is None, folder)
+    if restamp:
+        return _restamp(ladders, ladder is None, folder)
     if load:
         parts = [load_results(load)]
     elif record or update:
@@ -145,9 +148,34 @@ def _check(ladders: list[str], with_demos: bool, folder: Path | None) -> None:
             groups.setdefault(f"{state}: {ladder} {row.name} ({row.precision})", []).append(tables.problem(row))
         lines += [f"{what} at {at[0]}" + f" and {len(at) - 1} more" * (len(at) > 1) for what, at in groups.items()]
     if lines:
-        print(*lines, "Run `fa-course bench --update` on a GPU.", sep="\n")
+        print(
+            *lines,
+            "Run `fa-course bench --restamp`, and for what is left `fa-course bench --update` on a GPU.",
+            sep="\n",
+        )
         raise typer.Exit(1)
     print(f"The recorded results are up to date: {', '.join(ladders)}.")
+
+
+def _restamp(ladders: list[str], with_demos: bool, folder: Path | None) -> None:
+    from fa_course.bench.suites import recorded, restamp
+
+    changes = restamp.restamp(ladders + [recorded.DEMOS] * with_demos, folder, print)
+    if not changes:
+        return print("Nothing is stale.")
+    kinds = {True: ("rows", "`fa-course bench --update` on a GPU"), False: ("reports", "tools/record_reports.py")}
+    for timed, (kind, remedy) in kinds.items():
+        groups: dict[str, list[str]] = {}
+        for record, change in changes.items():
+            if record.timed == timed:
+                groups.setdefault(change and f"{' '.join(record.subject).strip()}: {change}", []).append(record.case)
+        print(f"Restamped {len(groups.pop('', []))} {kind}, whose machine code and launches are the same.")
+        if groups:
+            print(f"These {kind} changed. Run {remedy}.")
+        for what, at in groups.items():
+            print(f"  {what}, at {at[0]}" + f" and {len(at) - 1} more" * (len(at) > 1))
+    if any(changes.values()):
+        raise typer.Exit(1)
 
 
 def _record(

@@ -4,7 +4,7 @@ NVVM offers no intrinsic for them below sm_100, so this is the project's only C:
 toolkit's own header, inlined by link-time optimisation. They become LDGSTS from sm_80 on, and plain copies before that.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from numba import cuda
 
@@ -18,13 +18,26 @@ extern "C" __device__ int fa_copy4(int*, void* to, void* from) { __pipeline_memc
 extern "C" __device__ int fa_commit(int*) { __pipeline_commit(); return 0; }
 extern "C" __device__ int fa_wait(int*, int pending) { __pipeline_wait_prior(pending); return 0; }
 """
+_source = cuda.CUSource(SHIM) if HAVE_NUMBA_CUDA else None
 
-if HAVE_NUMBA_CUDA:
-    _source = cuda.CUSource(SHIM)
-    _copy = cuda.declare_device("fa_copy", types.int32(types.voidptr, types.voidptr), link=_source)
-    _copy4 = cuda.declare_device("fa_copy4", types.int32(types.voidptr, types.voidptr), link=_source)
-    _commit = cuda.declare_device("fa_commit", types.int32(), link=_source)
-    _wait = cuda.declare_device("fa_wait", types.int32(types.int32), link=_source)
+
+class ExternFunction(NamedTuple):
+    """A C function where nothing can be compiled. It gives kernels the fingerprint that they have elsewhere."""
+
+    name: str
+    sig: Any
+    sources: tuple[str, ...]
+
+
+def _declare(name: str, *parameters: Any) -> Any:
+    sig = types.int32(*parameters)
+    return cuda.declare_device(name, sig, link=_source) if HAVE_NUMBA_CUDA else ExternFunction(name, sig, (SHIM,))
+
+
+_copy = _declare("fa_copy", types.voidptr, types.voidptr)
+_copy4 = _declare("fa_copy4", types.voidptr, types.voidptr)
+_commit = _declare("fa_commit")
+_wait = _declare("fa_wait", types.int32)
 
 
 @cuda.jit(device=True, forceinline=True)

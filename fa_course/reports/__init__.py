@@ -12,7 +12,7 @@ from fa_course.hardware import PROFILES, Device, default_device
 from fa_course.kernels.step import Launch, Step
 from fa_course.runtime import interop
 
-from . import compiling
+from . import compiling, recorded, recorded_kernels
 from .compiling import Variant
 from .report import Comparison, CompilerReport, MissingReport
 from .sass import Loop, Mix
@@ -51,8 +51,6 @@ def compiler_report(target: Any, *args: Any, architecture: str | Device | None =
         raise TypeError("a Launch already has its arguments and its block: pass it alone")
     name = str(name or target.kernel.py_func.__name__)
     if reason := compiling.unavailable_reason():
-        from . import recorded_kernels
-
         advice = "The course's own kernels have recorded reports, and fa.trace still works."
         return recorded_kernels.find(target, device, name) or MissingReport(name, f"{reason}. {advice}")
     return replace(compiling.report_on(target, device), name=name)
@@ -101,8 +99,6 @@ def _step_report(variant: Variant, name: str) -> CompilerReport | MissingReport:
     reason = compiling.unavailable_reason()
     if reason is None:
         return compiling.as_one(name, compiling.compile_variant(variant))
-    from . import recorded
-
     if reports := recorded.find(variant):
         return compiling.as_one(name, reports)
     on_file = "; ".join(recorded.read(variant.step)) or "none"

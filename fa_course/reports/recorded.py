@@ -2,20 +2,37 @@
 
 import json
 import lzma
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from fa_course.bench.hashing import step_hash
-from fa_course.kernels.step import Launch, Step
+from fa_course import ops
+from fa_course.fingerprint import fingerprint
+from fa_course.hardware import PROFILES
+from fa_course.kernels.step import Step
 from fa_course.paths import data_dir, write_atomically
 from fa_course.runtime import compiler
 
-from .compiling import Variant, threads_of
+from .compiling import Variant, default_case, threads_of, with_head_dim
 from .report import CompilerReport
 from .sass import MachineCode
 
 FORMAT = 1
+
+
+def variants(step: Step) -> Iterator[Variant]:
+    """The problems and GPUs that a step is recorded for."""
+    default = default_case(step)
+    cases = [default]
+    if step.ladder == "attention":
+        head_dims = (1024,) if "wide" in step.features else (32, 64, 128)
+        cases += [with_head_dim(step, default, d) for d in head_dims]
+        if "masks" in step.features:
+            cases.append(ops.Case(default.shape, {"causal": True}))
+    for precision in step.precisions:
+        yield from (Variant(step, case, precision, PROFILES["sm_90"]) for case in cases)
+        yield Variant(step, default, precision, PROFILES["sm_75"])
 
 
 def path_of(step: Step) -> Path:
@@ -56,22 +73,20 @@ def entry_for(variant: Variant, reports: list[CompilerReport]) -> dict[str, Any]
         for r in reports
     ]
     return {
-        "hash": step_hash(variant.step),
+        "hash": fingerprint(variant.step),
         "architecture": variant.device.architecture,
-        "sizes": list(map(_sizes, variant.launches())),
+        "sizes": sizes_of(variant),
         "toolkit": reports[0].toolkit,
         "kernels": kernels,
     }
 
 
-def _sizes(launch: Launch) -> str:
-    """What tells one compilation of a step's kernel from another: its types, its block and its enclosed constants."""
-    function = launch.kernel.py_func
-    enclosed = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-    constants = {name: cell.cell_contents for name, cell in enclosed if not callable(cell.cell_contents)}
-    types = compiler.signature_of(launch.args)
-    made_by = f"{function.__module__}.{function.__qualname__}"
-    return f"{made_by} {types} {constants} {threads_of(launch)} {launch.shared_bytes}"
+def sizes_of(variant: Variant) -> list[str]:
+    """What tells one compilation of a step's kernels from another: the kernel, its types and its block."""
+    return [
+        f"{fingerprint(one.kernel)} {compiler.signature_of(one.args)} {threads_of(one)} {one.shared_bytes}"
+        for one in variant.launches()
+    ]
 
 
 def find(variant: Variant) -> list[CompilerReport] | None:
@@ -79,11 +94,11 @@ def find(variant: Variant) -> list[CompilerReport] | None:
     entries = read(variant.step)
     entry = entries.get(variant.key)
     if entry is None:
-        wanted = (variant.device.architecture, list(map(_sizes, variant.launches())))
+        wanted = (variant.device.architecture, sizes_of(variant))
         entry = next((e for e in entries.values() if (e["architecture"], e["sizes"]) == wanted), None)
     if entry is None:
         return None
-    stale = entry["hash"] != step_hash(variant.step)
+    stale = entry["hash"] != fingerprint(variant.step)
     return [
         CompilerReport(
             kernel["name"],

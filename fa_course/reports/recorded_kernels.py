@@ -4,13 +4,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from fa_course.fingerprint import fingerprint
 from fa_course.hardware import Device
 from fa_course.kernels.step import Launch
 from fa_course.paths import data_dir
 from fa_course.runtime import compiler
 
 from .compiling import threads_of
-from .kernel_hash import kernel_hash
 from .recorded import read_file
 from .report import CompilerReport
 from .sass import MachineCode
@@ -23,7 +23,7 @@ def path() -> Path:
 def key_of(launch: Launch, device: Device) -> str:
     """All that the machine code depends on."""
     name, types = launch.kernel.py_func.__name__, compiler.signature_of(launch.args)
-    return f"{name} {kernel_hash(launch.kernel)} {device.architecture} {types}"
+    return f"{name} {fingerprint(launch.kernel)} {device.architecture} {types}"
 
 
 def entry_for(report: CompilerReport) -> dict[str, Any]:
@@ -31,11 +31,7 @@ def entry_for(report: CompilerReport) -> dict[str, Any]:
 
 
 def find(launch: Launch, device: Device, name: str) -> CompilerReport | None:
-    try:
-        key = key_of(launch, device)
-    except LookupError:
-        return None
-    if (entry := read_file(path()).get(key)) is None:
+    if (entry := read_file(path()).get(key_of(launch, device))) is None:
         return None
     code = MachineCode(**entry["code"])
     return CompilerReport(name, device, code, threads_of(launch), launch.shared_bytes, entry["toolkit"], recorded=True)

@@ -5,23 +5,26 @@ Steps launch the very code that the compiler's report describes. It is kept on d
 
 import hashlib
 import re
+import sys
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
+from importlib import metadata
 from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
 import numpy as np
 
+from fa_course import compiler_flags
+from fa_course.fingerprint import fingerprint
 from fa_course.hardware import Kernel
 from fa_course.hardware.llvm import HAVE_NUMBA_CUDA, types
 from fa_course.hardware.problems import compiler_problem, numpy_problem
 from fa_course.hardware.toolkit import find_toolkit
 from fa_course.paths import cache_dir, write_atomically
 
-from .fingerprint import fingerprint
 from .gpu_array import GpuArray
 
 # For each argument: (dtype, axes, contiguous) for an array, or its dtype for a scalar.
@@ -83,8 +86,13 @@ def is_cached(kernel: Kernel, signature: Signature, compute_capability: tuple[in
 
 
 def _cache_name(kernel: Kernel, signature: Signature, compute_capability: tuple[int, int]) -> str:
-    recipe = (fingerprint(kernel), signature, compute_capability, toolkit_version())
+    recipe = (fingerprint(kernel), kernel.py_func.__qualname__, signature, compute_capability, _toolchain())
     return "cubins/" + hashlib.sha256(repr(recipe).encode()).hexdigest()[:32]
+
+
+@cache
+def _toolchain() -> tuple[str, ...]:
+    return sys.version, metadata.version("numba"), metadata.version("numba-cuda"), toolkit_version()
 
 
 def _read_cache(name: str) -> bytes | None:
@@ -116,18 +124,8 @@ def _compile(kernel: Kernel, signature: Signature, cc: tuple[int, int]) -> bytes
     # numba-cuda asks the driver for the architecture whenever a kernel calls a device function.
     target = SimpleNamespace(compute_capability=cc)
     with _lock, mock.patch("numba.cuda.dispatcher.get_current_device", lambda: target):
-        codes, _ = cuda.compile_all(
-            kernel.py_func,
-            types.void(*map(_numba_type, signature)),
-            device=False,
-            cc=cc,
-            abi="numba",
-            output="ltoir",
-            fastmath=options.get("fastmath") or False,
-            launch_bounds=options.get("launch_bounds"),
-        )
+        typed = types.void(*map(_numba_type, signature))
+        codes, _ = cuda.compile_all(kernel.py_func, typed, cc=cc, **compiler_flags.compiling(options))
     objects = [code if isinstance(code, ObjectCode) else ObjectCode.from_ltoir(bytes(code)) for code in codes]
-    linking = LinkerOptions(
-        arch="sm_{}{}".format(*cc), link_time_optimization=True, max_register_count=options.get("max_registers")
-    )
+    linking = LinkerOptions(**compiler_flags.linking(options, cc))
     return bytes(Linker(*objects, options=linking).link("cubin").code)

@@ -13,10 +13,10 @@ from typer.testing import CliRunner
 import fa_course as fa
 from fa_course import ops
 from fa_course.bench import Ceilings, Environment, Measurement, Results
-from fa_course.bench.hashing import step_hash
 from fa_course.bench.suites import recorded
 from fa_course.bench.suites.selection import select, standard_heats
 from fa_course.cli import app
+from fa_course.fingerprint import fingerprint
 from fa_course.hardware import EMULATED
 from fa_course.ops import Benchmark, Case
 
@@ -28,7 +28,7 @@ ATTENTION = ops.operation("attention")
 def row(name, shape, ms, precision="fp32", step=None, **more):
     kind = "step" if name in (*ATTENTION.steps, "auto") else "peer"
     if kind == "step":
-        more |= {"step": step or name, "code_hash": step_hash(ATTENTION.step(step or name))}
+        more |= {"step": step or name, "code_hash": fingerprint(ATTENTION.step(step or name))}
     known = {"flops": 1e9, "ceiling": "fp32", "environment": RUN, "ceilings": Ceilings(1000, 10, None, RUN)}
     return Measurement("attention", name, shape, precision, kind=kind, rounds=(ms,) * 5, **known, **more)
 
@@ -101,7 +101,8 @@ def test_a_changed_kernel_is_marked_stale(data):
 def test_auto_is_stale_when_another_step_would_be_chosen(data, monkeypatch):
     assert bench("attention", "--check").exit_code == 0
     monkeypatch.setattr(ATTENTION, "choose", lambda *args: "masked")
-    assert fa.load_results(data).stale == ["auto"]
+    assert not fa.load_results(data).stale  # the time is still that of the step which the row names
+    assert "stale: attention auto" in bench("attention", "--check").output
 
 
 @pytest.mark.parametrize(

@@ -85,7 +85,7 @@ def test_with_no_compiler_a_step_reads_its_recorded_report(on_file, no_compiler,
     assert fa.compiler_report(STEP, shape=(1, 1, 100, 64)).code == live.code  # the very same kernel
     for missing in (fa.compiler_report(STEP, head_dim=96), fa.compiler_report(STEP, architecture="sm_80")):
         assert not missing and "Nothing is recorded" in str(missing)
-    monkeypatch.setattr(recorded, "step_hash", lambda step: "edited")
+    monkeypatch.setattr(recorded, "fingerprint", lambda step: "edited")
     assert fa.compiler_report(STEP).stale and "STALE" in fa.compiler_report(STEP)._repr_html_()
 
 
@@ -127,7 +127,7 @@ def test_a_kernels_recorded_report_is_found_for_the_same_code_only(no_compiler, 
     assert report.recorded and report.code == live.code and report.threads_per_block == 64
     assert not fa.compiler_report(make_fill(5), X, block=32)
     assert not fa.compiler_report(make_fill(4, edited=True), X, block=32)
-    assert not fa.compiler_report(make_fill(np.int64(4)), X, block=32)  # a value that cannot be hashed
+    assert not fa.compiler_report(make_fill(np.int64(4)), X, block=32)
     assert not fa.compiler_report(make_fill(4), X.astype(np.float16), block=32)
     assert not fa.compiler_report(make_fill(4), X, block=32, architecture="sm_75")
 

@@ -9,14 +9,15 @@ from typing import Any
 
 from fa_course import huggingface, ops
 from fa_course.bench import timing
-from fa_course.bench.hashing import step_hash
 from fa_course.bench.results.rows import Measurement, Shape
 from fa_course.bench.suites.recorded import GPT2
 from fa_course.bench.timing import contenders, peaks, stopwatch
+from fa_course.fingerprint import fingerprint
 from fa_course.hardware import default_device
 from fa_course.ops.dispatch import pick
 
 LAYERS = 6  # GPT-2 with half of its layers is the size of distilgpt2
+HEADS, HEAD_DIM = 12, 64  # as in GPT2Config
 PROMPTS = (16, 1024)  # sequences, and tokens in each
 ONE_TOKEN = (1, 512)  # the last of these tokens is new, and the others are in the KV cache
 CASES = ((PROMPTS, "fp32", False), (PROMPTS, "fp16", False), (ONE_TOKEN, "fp16", True))
@@ -114,10 +115,18 @@ def _elapsed_ms(model: Any, name: str, run: Callable[[], Any], calls: int) -> fl
     return stopwatch.elapsed_ms(lambda: [run() for _ in range(calls)], lead_in=False)
 
 
+def attention_case(row: Measurement) -> ops.Case:
+    """The call that each layer makes."""
+    batch, tokens = row.shape
+    if row.options.get("kv_cache"):
+        return ops.Case((batch, HEADS, 1, tokens, HEAD_DIM))
+    return ops.Case((batch, HEADS, tokens, HEAD_DIM), {"causal": True})
+
+
 def _with_step(row: Measurement, config: Any) -> Measurement:
     """Name the kernel that ran, so that the row goes stale when that kernel changes."""
     if row.name != huggingface.NAME:
         return row
     shape: Shape = (row.shape[0], config.n_head, row.shape[1], config.n_embd // config.n_head)
     step = pick(ops.operation("attention"), None, row.precision, [shape] * 3, {"causal": True}, default_device(), 0)
-    return replace(row, step=step.name, label=f"{row.label} ({step.name})", code_hash=step_hash(step))
+    return replace(row, step=step.name, label=f"{row.label} ({step.name})", code_hash=fingerprint(step))

@@ -11,11 +11,11 @@ from typing import Any
 
 from fa_course import ops
 from fa_course.bench import timing
-from fa_course.bench.hashing import step_hash
 from fa_course.bench.results.rows import Measurement
 from fa_course.bench.timing import contenders, peaks, sizing, stopwatch
 from fa_course.bench.timing.contenders import Trial
 from fa_course.bench.timing.workload import Scratch, Workload, helper_launches
+from fa_course.fingerprint import fingerprint
 from fa_course.hardware import Device
 from fa_course.hardware.detect import gpu_device
 from fa_course.kernels.step import DTYPES, Launch, Step
@@ -239,7 +239,7 @@ def _about(operation: Operation, entry: Entry, step: Step) -> dict[str, Any]:
         "label": f"{AUTO} ({step.name})" if automatic else step.name,
         "predecessor": None if automatic else step.predecessor,
         "ceiling": _ceiling(operation, tensor_cores),
-        "code_hash": step_hash(step),
+        "code_hash": fingerprint(step),
     }
 
 
