@@ -1,6 +1,5 @@
 """What this machine has, whether a kernel runs on it, and how to fix it if not: the work behind `fa-course doctor`."""
 
-import importlib.metadata
 import platform
 import shutil
 from dataclasses import dataclass, field
@@ -10,9 +9,20 @@ from numba import cuda
 
 from .hardware import Array, GpuUnusable, backend, default_device, driver, problems, toolkit
 from .hardware.problems import dotted
+from .packages import version
 from .runtime import launch, missing_features
 
-PACKAGES = ("fa-course", "numpy", "numba", "numba-cuda", "jupyterlab", "torch", "transformers")
+PACKAGES = (
+    "fa-course",
+    "numpy",
+    "numba",
+    "numba-cuda",
+    "cuda-core",
+    "cuda-bindings",
+    "jupyterlab",
+    "torch",
+    "transformers",
+)
 
 
 @dataclass
@@ -57,7 +67,7 @@ def _describe_machine(found: Diagnosis) -> None:
         found.facts["toolkit"] = f"CUDA {dotted(tools.version)}"
     found.facts["profiler"] = shutil.which("ncu") or "Nsight Compute (ncu) is not on the PATH"
     found.facts["Python"] = f"{platform.python_version()} on {platform.system()} {platform.machine()}"
-    found.facts |= {package: _version(package) for package in PACKAGES}
+    found.facts |= {package: version(package) for package in PACKAGES}
 
     notes = [problems.linker_problem(tools)]
     if gpu is not None:
@@ -66,13 +76,6 @@ def _describe_machine(found: Diagnosis) -> None:
         notes.append(None if tools.missing else problems.numpy_problem())
         notes.append(problems.NO_DRIVER if driver.card_is_plugged_in() else None)
     found.notes = [note for note in notes if note]
-
-
-def _version(package: str) -> str:
-    try:
-        return importlib.metadata.version(package)
-    except importlib.metadata.PackageNotFoundError:
-        return "not installed"
 
 
 def _features() -> str:

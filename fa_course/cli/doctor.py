@@ -5,11 +5,16 @@ import warnings
 
 import typer
 
+from ..packages import cuda_core_problem
+
 
 def doctor() -> None:
     """Name the backend, GPU, driver and toolkit, run one small kernel, and give the fix for each known problem."""
     # Numba reads this when it is imported. Set it aside, or nothing else could be examined.
     simulator = os.environ.pop("NUMBA_ENABLE_CUDASIM", "0").strip()
+    if mismatch := cuda_core_problem():  # the rest of the examination could not even be imported
+        print(f"Problem: {mismatch}")
+        raise typer.Exit(1)
 
     from ..diagnosis import diagnose
     from ..hardware.problems import NO_DRIVER, SIMULATOR_IS_ON

@@ -4,12 +4,16 @@ import ctypes
 import os
 import subprocess
 import sys
+import tomllib
+from pathlib import Path
 
 import numpy as np
 import pytest
+from packaging.requirements import Requirement
 from typer.testing import CliRunner
 
 import fa_course as fa
+from fa_course import packages
 from fa_course.cli import app
 from fa_course.hardware import GpuUnusable, detect, driver, problems, toolkit
 from fa_course.hardware.driver import Driver
@@ -112,6 +116,30 @@ def test_the_simulator_setting_is_reported_without_a_crash():
     assert doctor.returncode == 1 and problems.SIMULATOR_IS_ON in doctor.stdout and "Traceback" not in doctor.stderr
     lesson = python("-c", "from numba import cuda; import fa_course as fa; print('imported'); fa.attention")
     assert "imported" in lesson.stdout and lesson.stderr.strip().endswith(problems.SIMULATOR_IS_ON)
+
+
+def test_a_cuda_core_that_refuses_its_bindings_is_reported_without_a_crash(tmp_path):
+    """Make-believe packages, ahead of the real ones on the path, fail as cuda-core 1.3.1 does on Colab."""
+    for package, version in {"cuda_core": "1.3.1", "cuda_bindings": "12.9.7", "numba_cuda": "0.30.4"}.items():
+        (tmp_path / f"{package}-{version}.dist-info").mkdir()
+        (tmp_path / f"{package}-{version}.dist-info" / "METADATA").write_text(f"Name: {package}\nVersion: {version}\n")
+    (tmp_path / "cuda" / "core").mkdir(parents=True)
+    refusal = "cuda.core 1.3.1 requires cuda-bindings >= 12.9.8 for CUDA 12"
+    (tmp_path / "cuda" / "core" / "__init__.py").write_text(f"raise ImportError('{refusal}. Upgrade with: pip')")
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
+    doctor = subprocess.run(
+        [sys.executable, "-m", "fa_course", "doctor"], env=environment, capture_output=True, text=True
+    )
+    assert doctor.returncode == 1 and "Traceback" not in doctor.stderr and "Upgrade with" not in doctor.stdout
+    for phrase in ("cuda-core (1.3.1) and cuda-bindings (12.9.7)", refusal, f'"{packages.CUDA_CORE}"'):
+        assert phrase in doctor.stdout
+
+
+def test_pip_and_doctor_ask_for_a_cuda_core_that_takes_pytorchs_bindings():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    (allowed,) = (need.specifier for need in map(Requirement, project["dependencies"]) if need.name == "cuda-core")
+    assert allowed == Requirement(packages.CUDA_CORE).specifier
+    assert list(allowed.filter(["0.6.0", "0.7.0", "1.2.2", "1.3.0"])) == ["0.7.0", "1.2.2"]
 
 
 @pytest.mark.parametrize(("admin_only", "user", "denied"), [(1, 1000, True), (1, 0, False), (0, 1000, False)])
