@@ -6,10 +6,12 @@ Kernels take a mask as two numbers, `causal` and `query_offset`, and transformer
 here is to find the numbers that describe the array, and to refuse an array that no numbers describe.
 """
 
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
-from fa_course.ops.attention import attention
+from fa_course import huggingface_families as families
+from fa_course.kernels.step import Step
+from fa_course.ops.attention import ATTENTION, attention
 
 NAME = "fa_course"  # transformers would take a name with "flash" in it for a version of the flash-attn package
 USE_STOCK = 'use attn_implementation="eager"'
@@ -18,8 +20,26 @@ EXTRAS = {
     "softcap": "caps its scores",
     "position_bias": "adds a position bias to its scores",
     "s_aux": "adds learned sinks to its softmax",
+    "sinks": "adds learned sinks to its softmax",
     "head_mask": "was given a head mask",
+    "indices": "chooses the keys that each query sees",
+    "block_indices": "chooses the keys that each query sees",
 }
+# Models hand their own arguments down to every layer. These are known to leave attention as it is, or to be in the mask
+# already. Any other is an error, unless it is None.
+HARMLESS = frozenset(
+    """
+    cache cache_position past_key_values use_cache position_ids position_embeddings seq_idx deterministic
+    sliding_window cu_seq_lens_q cu_seq_lens_k max_length_q max_length_k
+    output_attentions output_hidden_states output_router_logits return_dict logits_to_keep
+    labels shift_labels num_items_in_batch ignore_index return_loss
+    input_ids inputs_embeds token_type_ids mm_token_type_ids special_tokens_mask offset_mapping length
+    encoder_hidden_states encoder_attention_mask decoder_input_ids decoder_attention_mask
+    pixel_values image_sizes image_grid_thw video_grid_thw interpolate_pos_encoding
+    """.split()
+)
+
+_names: dict[Step | None, str] = {None: NAME}  # numbered, since a step's own name may have "flash" in it
 
 
 class Window(NamedTuple):
@@ -30,22 +50,25 @@ class Window(NamedTuple):
     offset: int
 
 
-def register_attention() -> str:
+def register_attention(step: str | Step | None = None) -> str:
     """Make `fa.attention` known to transformers, and return the name to pass as `attn_implementation`.
 
     It serves float32 and float16 models, forward only: with or without a KV cache, with grouped heads, and with padding
-    at either end. Dropout, other masks and `backward()` are errors.
+    at either end. Dropout, other masks and `backward()` are errors. With `step`, every call runs that step. Each step
+    gets a name of its own, so an edited one reaches a loaded model through `model.set_attn_implementation(name)`.
     """
     try:
         import torch
         from transformers import AttentionInterface, AttentionMaskInterface
-        from transformers.masking_utils import sdpa_mask
     except ImportError as error:
         raise ImportError(f'This needs PyTorch and transformers 5 ({error}): pip install ".[torch]"') from error
 
-    AttentionInterface.register(NAME, torch.compiler.disable(attention_forward))  # torch.compile cannot look inside
-    AttentionMaskInterface.register(NAME, sdpa_mask)  # without this, even a padded batch arrives with no mask
-    return NAME
+    name = _names.setdefault(_checked(step), f"{NAME}_{len(_names)}")
+    forward = partial(attention_forward, course_step=step)
+    AttentionInterface.register(name, torch.compiler.disable(forward))  # torch.compile cannot look inside
+    AttentionMaskInterface.register(name, families.make_mask)  # without this, even a padded batch arrives with no mask
+    families.warn_of_own_attention(_is_ours)
+    return name
 
 
 def attention_forward(
@@ -57,12 +80,13 @@ def attention_forward(
     dropout: float = 0.0,
     scaling: float | None = None,
     is_causal: bool | None = None,
+    course_step: str | Step | None = None,
     **more: Any,
 ) -> tuple[Any, None]:
     """What each layer calls. It takes (batch, heads, n, d), and returns (batch, n, heads, d) and no weights."""
-    _refuse_extras(value, dropout, more)
+    _refuse_extras(module, value, attention_mask, dropout, more)
     nq, nk = query.shape[2], key.shape[2]
-    causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
+    causal = families.implies_causal(module) if is_causal is None else is_causal
     if attention_mask is not None:
         windows = read_mask(attention_mask, query.shape[0], nq, nk)
     elif causal and nq > 1:  # a prompt. Keys beyond it are the empty places of a static cache.
@@ -72,24 +96,26 @@ def attention_forward(
 
     q, k, v = query.to(value.dtype), key.to(value.dtype), value  # under autocast, RoPE leaves q and k in float32
     needs_gradients = q.requires_grad or k.requires_grad or v.requires_grad
-    out = (_forward_only().apply if needs_gradients else attend)(q, k, v, windows, scaling)
-    return out.transpose(1, 2).contiguous(), None
+    out = (_forward_only().apply if needs_gradients else attend)(q, k, v, windows, scaling, course_step)
+    return out.to(value.dtype).transpose(1, 2).contiguous(), None
 
 
-def attend(q: Any, k: Any, v: Any, windows: list[Window], scale: float | None) -> Any:
+def attend(q: Any, k: Any, v: Any, windows: list[Window], scale: float | None, step: str | Step | None = None) -> Any:
     """One call for a batch whose sequences all have the same window, or else one call for each sequence."""
     if len(set(windows)) > 1:
         import torch
 
         sequences = zip(q.split(1), k.split(1), v.split(1), windows, strict=True)
-        return torch.cat([attend(q1, k1, v1, [window], scale) for q1, k1, v1, window in sequences])
+        return torch.cat([attend(q1, k1, v1, [window], scale, step) for q1, k1, v1, window in sequences])
     start, stop, offset = windows[0]
     if stop - start < k.shape[2]:
         k, v = k[:, :, start:stop], v[:, :, start:stop]
     q, k, v = q.contiguous(), k.contiguous(), v.contiguous()
-    if offset >= stop - 1:  # even the first query sees every key
-        return attention(q, k, v, scale=scale)
-    return attention(q, k, v, causal=True, query_offset=offset - start, scale=scale)
+    # A step that was asked for is told where the newest token stands: it may have a window of its own.
+    placed = q.shape[2] == 1 and step is not None and "masks" in _checked(step).features
+    if offset >= stop - 1 and not placed:  # even the first query sees every key
+        return attention(q, k, v, scale=scale, step=step)
+    return attention(q, k, v, causal=True, query_offset=min(offset, stop - 1) - start, scale=scale, step=step)
 
 
 def read_mask(mask: Any, batch: int, nq: int, nk: int) -> list[Window]:
@@ -131,16 +157,35 @@ def _visible(mask: Any, batch: int, nq: int, nk: int) -> Any:
     return mask.expand(-1, -1, nq, -1)
 
 
-def _refuse_extras(value: Any, dropout: float, more: dict[str, Any]) -> None:
+def _checked(step: Any) -> Any:
+    """The `Step` that a caller means, if any."""
+    if step is None or isinstance(step, Step) and step.ladder == ATTENTION.name:
+        return step
+    if isinstance(step, Step):
+        raise ValueError(f"step {step.name!r} is a step of {step.ladder}: pass a step of attention")
+    return ATTENTION.step(step)
+
+
+def _is_ours(name: str) -> bool:
+    return name in _names.values()
+
+
+def _refuse_extras(module: Any, value: Any, mask: Any, dropout: float, more: dict[str, Any]) -> None:
     if dropout:
         raise ValueError(f"The model asks for dropout of {dropout}, and fa_course has none: call model.eval() first")
     if str(value.dtype) not in ("torch.float32", "torch.float16"):
         raise TypeError(f"The model runs in {value.dtype}: load it with dtype=torch.float32 or dtype=torch.float16")
     if more.get("output_attentions"):
         raise ValueError(f"output_attentions asks for the weights, which a fused kernel never stores: {USE_STOCK}")
-    for name, what in EXTRAS.items():
-        if more.get(name) is not None:
-            raise ValueError(f"The model {what} ({name}), which fa_course cannot do: {USE_STOCK}")
+    given = {name: argument for name, argument in more.items() if argument is not None}
+    asked = {name: EXTRAS.get(name, "passes an unknown argument") for name in given if name not in HARMLESS}
+    if mask is None and 0 < given.get("sliding_window", 0) < value.shape[2]:
+        asked["sliding_window"] = "has a sliding window that is in no mask"
+    if mask is None and len(given.get("cu_seq_lens_k", ())) > value.shape[0] + 1:
+        asked["cu_seq_lens_k"] = "packs several sequences into one"
+    if asked:
+        what = " and ".join(f"{words} ({name})" for name, words in asked.items())
+        raise ValueError(f"The model's {type(module).__name__} {what}, which fa_course cannot honour: {USE_STOCK}")
 
 
 @cache

@@ -203,6 +203,141 @@ def test_what_no_kernel_does_is_refused(tiny, tokens, torch):
         tiny()(tokens, attention_mask=torch.rand(2, 1, 7, 7))
 
 
+SEQ2SEQ = {"d_model": 32, "init_std": 0.3, "vocab_size": 50, "pad_token_id": 0, "decoder_start_token_id": 0} | {
+    f"{side}_{size}": n
+    for side in ("encoder", "decoder")
+    for size, n in (("layers", 1), ("attention_heads", 4), ("ffn_dim", 32))
+}
+
+
+def padded(torch):
+    return torch.tensor([[1] * 7, [1] * 5 + [0] * 2])
+
+
+def assert_as_eager(build, inputs):
+    """Compare with and without padding. The model is built twice, as not every kind can be switched."""
+    import torch
+
+    models = []
+    for name in (fa.register_attention(), "eager"):
+        torch.manual_seed(0)
+        models.append(build(name).eval())
+    for mask in (None, padded(torch)):
+        with torch.no_grad():
+            assert_close(*(model(**inputs, attention_mask=mask)[0] for model in models))
+
+
+@pytest.mark.parametrize("kind", ["bloom", "mpt", "xglm"])
+@pytest.mark.parametrize("route", ["from_config", "from_pretrained", "set_attn_implementation", "config"])
+def test_a_model_with_attention_of_its_own_gives_the_stock_result(tiny, tokens, transformers, tmp_path, kind, route):
+    with pytest.warns(fa.FallbackWarning, match=f"(?i){kind}ForCausalLM .* never call"):
+        model = tiny(kind)
+    model.save_pretrained(tmp_path)
+
+    def load(name):
+        return transformers.AutoModelForCausalLM.from_pretrained(tmp_path, attn_implementation=name)
+
+    def build(name):
+        if name == "eager":
+            return load(name)
+        if route == "from_pretrained":
+            with pytest.warns(fa.FallbackWarning, match=type(model).__name__):
+                return load(name)
+        if route == "set_attn_implementation":
+            model.set_attn_implementation(name)
+        if route == "config":
+            model.config._attn_implementation = name
+        return model
+
+    assert_as_eager(build, {"input_ids": tokens})
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        ("bigbird_pegasus", SEQ2SEQ | {"attention_type": "original_full"}),  # only its decoder calls the interface
+        ("pegasus_x", SEQ2SEQ | {"block_size": 4, "num_global_tokens": 2}),
+        ("nllb-moe", SEQ2SEQ | {"num_experts": 2}),  # its decoder is causal by its mask alone
+        ("splinter", {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 4, "vocab_size": 50}),
+    ],
+)
+def test_a_model_that_is_not_written_for_sdpa_gets_eager_masks(transformers, tokens, calls, kind, settings):
+    def build(name):
+        return transformers.AutoModel.from_config(
+            transformers.AutoConfig.for_model(kind, **settings), attn_implementation=name
+        )
+
+    assert_as_eager(build, {"input_ids": tokens} | ({"decoder_input_ids": tokens} if "d_model" in settings else {}))
+    assert calls
+
+
+def test_each_part_of_a_composite_model_is_judged_alone(transformers, tokens, calls):
+    sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 4, "initializer_range": 0.3}
+
+    def build(name):
+        config = transformers.EncoderDecoderConfig.from_encoder_decoder_configs(
+            transformers.BertConfig(vocab_size=50, **sizes), transformers.RoFormerConfig(vocab_size=50, **sizes)
+        )
+        return transformers.AutoModelForSeq2SeqLM.from_config(config, attn_implementation=name)
+
+    with pytest.warns(fa.FallbackWarning, match="RoFormerForCausalLM"):
+        assert_as_eager(build, {"input_ids": tokens, "decoder_input_ids": tokens})
+    assert len(calls) == 3  # BERT's one layer: once for the plain batch, and once for each padded sequence
+
+
+@pytest.mark.parametrize(
+    "keyword",
+    [
+        {"sinks": 0.0},
+        {"block_indices": [0]},
+        {"new_idea": False},
+        {"sliding_window": 3},
+        {"cu_seq_lens_k": [0, 2, 7, 14]},
+    ],
+    ids=lambda keyword: next(iter(keyword)),
+)
+def test_a_keyword_that_may_change_the_result_is_refused(tiny, tokens, keyword):
+    with pytest.raises(ValueError, match=rf"LlamaAttention .*\({next(iter(keyword))}\)"):
+        tiny("llama")(tokens, **keyword)
+
+
+def test_keywords_that_only_pass_through_are_let_be(tiny, tokens):
+    more = {"token_type_ids": tokens * 0, "labels": tokens, "output_hidden_states": True, "sinks": None}
+    assert_close(*both(tiny("llama"), lambda m: m(tokens, **more).logits))
+
+
+@pytest.mark.parametrize("kind", ["gpt2", "llama"])
+def test_a_plain_prompt_needs_no_mask(tiny, tokens, monkeypatch, kind):
+    """Reading one would wait for the GPU."""
+    monkeypatch.setattr(huggingface, "read_mask", lambda *_: pytest.fail("a mask was made"))
+    tiny(kind)(tokens)
+
+
+def test_two_models_run_on_two_steps(tiny, tokens):
+    exact, rounded = tiny(), tiny()
+    stock = both(exact, lambda m: m(tokens).logits)[1]
+    exact.set_attn_implementation(fa.register_attention(step="masked_fp32"))
+    rounded.set_attn_implementation(fa.register_attention(step="masked"))
+    assert_close(exact(tokens).logits.detach(), stock)
+    assert 1e-5 < fa.error(rounded(tokens).logits.detach(), stock).relative < 5e-3  # float16's error
+
+
+def test_a_step_has_one_name_that_transformers_takes(tiny, tokens):
+    name = fa.register_attention(step="flash_v1")
+    assert name == fa.register_attention(step="flash_v1") != fa.register_attention() == "fa_course"
+    model = tiny("bert", "AutoModel")
+    stock = both(model, lambda m: m(tokens)[0])[1]
+    model.set_attn_implementation(name)
+    assert_close(model(tokens)[0].detach(), stock)
+
+
+def test_a_wrong_step_is_refused_at_once(transformers):
+    with pytest.raises(ValueError, match="nonesuch"):
+        fa.register_attention(step="nonesuch")
+    with pytest.raises(ValueError, match="matmul"):
+        fa.register_attention(step=fa.step("matmul", "naive"))
+
+
 def test_every_small_mask_is_honoured_exactly_or_refused(torch, monkeypatch):
     """All 512 masks of 3 queries by 3 keys, as booleans and as floats. The float64 reference stands for the kernel."""
     monkeypatch.setattr(huggingface, "attention", lambda *qkv, **options: by_reference(torch, *qkv, **options))
@@ -227,6 +362,7 @@ def test_every_small_mask_is_honoured_exactly_or_refused(torch, monkeypatch):
 
 
 def by_reference(torch, *qkv, **options):
+    options.pop("step", None)
     return torch.from_numpy(fa.reference("attention", *qkv, **options)).to(qkv[0].dtype)
 
 
