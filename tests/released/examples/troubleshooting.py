@@ -1,0 +1,3 @@
+import os
+
+os.environ["FA_COURSE_BACKEND"] = "emulator"
