@@ -64,9 +64,9 @@ def register_attention(step: str | Step | None = None) -> str:
         raise ImportError(f'This needs PyTorch and transformers 5 ({error}): pip install ".[torch]"') from error
 
     name = _names.setdefault(_checked(step), f"{NAME}_{len(_names)}")
-    forward = partial(attention_forward, course_step=step)
-    AttentionInterface.register(name, torch.compiler.disable(forward))  # torch.compile cannot look inside
-    AttentionMaskInterface.register(name, families.make_mask)  # without this, even a padded batch arrives with no mask
+    uncompiled = torch.compiler.disable  # torch.compile cannot look inside
+    AttentionInterface.register(name, uncompiled(partial(attention_forward, course_step=step)))
+    AttentionMaskInterface.register(name, uncompiled(families.make_mask))  # else even a padded batch gets no mask
     families.warn_of_own_attention(_is_ours)
     return name
 
