@@ -25,12 +25,13 @@ def make_mask(*args: Any, config: Any = None, **kwargs: Any) -> Any:
     """What each model calls for its mask: sdpa's where that is known to be safe, since it is often None."""
     from transformers.masking_utils import eager_mask, sdpa_mask
 
-    return (sdpa_mask if takes_sdpa_masks(type(config)) else eager_mask)(*args, config=config, **kwargs)
+    return (sdpa_mask if takes_sdpa_masks(config.__class__) else eager_mask)(*args, config=config, **kwargs)
 
 
 def implies_causal(layer: Any) -> bool:
     """Whether a layer that passes no mask means the causal one. Under eager's rules, it means none."""
-    return takes_sdpa_masks(type(getattr(layer, "config", None))) is not False and getattr(layer, "is_causal", True)
+    config: Any = getattr(layer, "config", None)
+    return takes_sdpa_masks(config.__class__) is not False and getattr(layer, "is_causal", True)
 
 
 @cache
@@ -78,7 +79,7 @@ def warn_of_own_attention(is_ours: Callable[[str], bool]) -> None:
     PreTrainedModel.get_correct_attn_implementation = checked
 
 
-def _subclasses(base: type) -> Iterator[Any]:
+def _subclasses(base: Any) -> Iterator[Any]:
     for child in base.__subclasses__():
         yield child
         yield from _subclasses(child)
