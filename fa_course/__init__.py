@@ -12,12 +12,13 @@ sys.meta_path.append(moved.Finder())
 # The public names, and the module that each lives in. None is imported before it is used: that keeps this import quick,
 # and lets `fa-course doctor` run on a machine where Numba is set up wrongly.
 _ON_FIRST_USE = {
-    "FallbackWarning": "ops.dispatch",
+    "FallbackWarning": "kernels.step",
     "GpuUnusable": "hardware",
     "KernelError": "emulator",
     "Step": "kernels.step",
     "Trace": "emulator",
     "attention": "ops.attention",
+    "compare": "comparison",
     "matmul": "ops.matmul",
     "softmax": "ops.softmax",
     "transpose": "ops.transpose",

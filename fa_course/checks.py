@@ -48,7 +48,7 @@ class Outcome(NamedTuple):
     notes: list[str]
 
 
-def plan_checks(ladder: str | None = None, steps: Sequence[str] = (), seed: int = 0) -> list[Check]:
+def plan_checks(ladder: str | None = None, steps: Sequence[str | Step] = (), seed: int = 0) -> list[Check]:
     """The checks for some steps of a ladder, for a whole ladder, or for everything."""
     checks = []
     for operation in ops.operations().values() if ladder is None else [ops.operation(ladder)]:
@@ -75,7 +75,7 @@ def run_check(check: Check) -> Outcome:
             result = _run(operation, check, inputs)
     except Exception as failure:  # one broken step must not hide how the others fare
         return Outcome(False, None, [f"{type(failure).__name__}: {failure}"])
-    error = ops.error(result, operation.reference(*inputs, **check.case.options))
+    error = ops.error(result, operation.expected(check.step, check.case, inputs))
     return Outcome(error.within(check.tolerance), error, [str(warning.message) for warning in caught])
 
 
@@ -83,9 +83,9 @@ def _run(operation: Operation, check: Check, inputs: Sequence[np.ndarray]) -> np
     # The output starts as NaN. Fresh GPU memory might still hold the right answer, from the step before.
     out = np.full(operation.output_shape(check.case), np.nan, DTYPES[check.precision])
     if backend() == "emulator":
-        return dispatch.call(operation, inputs, check.step.name, out, **check.case.options)
+        return dispatch.call(operation, inputs, check.step, out, **check.case.options)
     *gpu_inputs, gpu_out = map(GpuArray.from_host, (*inputs, out))
-    dispatch.call(operation, gpu_inputs, check.step.name, gpu_out, **check.case.options)
+    dispatch.call(operation, gpu_inputs, check.step, gpu_out, **check.case.options)
     return gpu_out.to_host()
 
 

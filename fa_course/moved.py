@@ -35,6 +35,7 @@ MOVED = {
 }
 _HASHES = ("bench.hashing", "reports.kernel_hash", "runtime.fingerprint")
 MOVED |= {f"fa_course.{old}": "fa_course.fingerprint" for old in _HASHES}
+MOVED["fa_course.ops.repeats"] = "fa_course.ops.prepare"
 
 
 class Finder:

@@ -5,6 +5,7 @@ A test runs on the emulator, so that it means the same everywhere. One that is m
 """
 
 import os
+import sys
 import tempfile
 
 import pytest
@@ -53,6 +54,14 @@ def pytest_runtest_setup(item):
 
         if not compiler.available():
             pytest.skip(f"needs NVIDIA's compiler: {compiler.unavailable_reason()}")
+
+
+@pytest.fixture(autouse=True)
+def no_old_plans():
+    """A plan that one test made under its patches must not serve the next."""
+    yield
+    if prepare := sys.modules.get("fa_course.ops.prepare"):
+        prepare.forget()
 
 
 @pytest.fixture

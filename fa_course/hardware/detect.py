@@ -68,4 +68,5 @@ def gpu_device(ordinal: int) -> Device:
         l2_bytes=attribute("L2_CACHE_SIZE"),
         memory_bytes=driver.cuDeviceTotalMem(handle)[1],
         registers_per_multiprocessor=attribute("MAX_REGISTERS_PER_MULTIPROCESSOR"),
+        ordinal=ordinal,
     )

@@ -1,6 +1,6 @@
 """The limits of a GPU that tile sizes, launch checks and occupancy depend on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 KIB = 1024
 
@@ -19,6 +19,7 @@ class Device:
     l2_bytes: int
     memory_bytes: int
     registers_per_multiprocessor: int = 65536
+    ordinal: int | None = field(default=None, repr=False)  # its number in this machine; None for a profile
 
     @property
     def architecture(self) -> str:

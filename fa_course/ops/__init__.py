@@ -11,7 +11,7 @@ from fa_course.kernels.step import Step
 from . import dispatch
 from .accuracy import Error, Tolerance, error
 from .attention import ATTENTION
-from .base import AUTO, Benchmark, Case, Operation, Peer
+from .base import AUTO, Benchmark, Case, Operand, Operation, Peer
 from .experiments import ABLATION, TILE_SEARCH
 from .geglu import GEGLU
 from .matmul import MATMUL
@@ -20,8 +20,8 @@ from .softmax import SOFTMAX
 from .transpose import TRANSPOSE
 
 __all__ = [
-    "AUTO", "Benchmark", "Case", "Error", "Operation", "Peer", "Tolerance", "error", "operation", "operations",
-    "reference", "step", "steps", "trace_step",
+    "AUTO", "Benchmark", "Case", "Error", "Operand", "Operation", "Peer", "Tolerance", "error", "operation",
+    "operations", "reference", "step", "steps", "trace_step",
 ]  # fmt: skip
 
 _OPERATIONS: list[Operation] = [
@@ -53,7 +53,7 @@ def steps(ladder: str) -> list[str]:
     return list(operation(ladder).steps)
 
 
-def step(ladder: str, name: str) -> Step:
+def step(ladder: str, name: str | Step) -> Step:
     """One step of a ladder: its kernel, its source and the launches that it plans."""
     return operation(ladder).step(name)
 
@@ -67,4 +67,4 @@ def trace_step(step: Step, *inputs: Any, device: Device = EMULATED, **options: A
     """Run a step on the emulator, with the arguments of its ladder's function, and return the trace of its launches."""
     if not isinstance(step, Step):
         raise TypeError(f'step is {step!r}: pass a Step, such as fa.step("attention", "naive")')
-    return dispatch.trace_call(operation(step.ladder), step.name, inputs, device, **options)[1]
+    return dispatch.trace_call(operation(step.ladder), step, inputs, device, **options)[1]

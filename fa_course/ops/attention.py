@@ -11,9 +11,9 @@ from fa_course.kernels.attention import STEPS
 from fa_course.kernels.common import strided_copy
 from fa_course.kernels.step import Launch, Step, scratch
 
-from . import arguments, attention_benchmarks, dispatch, tile_cache, wide_choice
+from . import arguments, attention_benchmarks, dispatch, wide_choice
 from .accuracy import Tolerance
-from .base import Benchmark, Case, Operation, Shape, SpotCheck
+from .base import Benchmark, Case, Operand, Operation, Shape, SpotCheck
 
 LADDER_HEAD_DIM = 128
 MAX_HEAD_DIM = 1024
@@ -28,7 +28,7 @@ def attention(
     causal: bool = False,
     query_offset: int = 0,
     scale: float | None = None,
-    step: str | None = None,
+    step: str | Step | None = None,
     out: Any = None,
 ) -> Any:
     """softmax(q @ k.T * scale) @ v, as PyTorch's `scaled_dot_product_attention` computes it. Forward only.
@@ -37,8 +37,8 @@ def attention(
     head `h // (heads // kv_heads)`. With `causal`, query `i` sees keys `j <= i + query_offset`, and a query that sees
     no key gives zeros. `scale` is 1 / sqrt(d) by default.
 
-    `step` names one of `fa.steps("attention")`. Without it the fastest runs: in fp16 for float16 input, else in fp32.
-    The result has the step's precision and the library of q.
+    `step` is a `Step` or one of `fa.steps("attention")`. Without it the fastest runs: in fp16 for float16 input, else
+    in fp32. The result has the step's precision and the library of q.
     """
     return dispatch.call(ATTENTION, (q, k, v), step, out, causal=causal, query_offset=query_offset, scale=scale)
 
@@ -48,7 +48,7 @@ class Attention(Operation):
 
     name = "attention"
     steps = STEPS
-    input_names = ("q", "k", "v")
+    inputs = (Operand("q"), Operand("k"), Operand("v"))
     shape_names = ("batch", "heads", "n", "d")
     unit = "TFLOP/s"
     peers = attention_benchmarks.PEERS
@@ -67,33 +67,26 @@ class Attention(Operation):
 
     def refusal(self, step: Step, shapes: Sequence[Shape], options: Mapping[str, Any]) -> str | None:
         q, k, _ = shapes
-        if q[-1] > LADDER_HEAD_DIM and "wide" not in step.features:
+        if q[-1] > LADDER_HEAD_DIM and "wide" not in step.takes:
             return f"d = {q[-1]} (its limit is {LADDER_HEAD_DIM})"
-        if "masks" not in step.features:
-            if options.get("causal"):
-                return "causal=True"
-            if q[:-2] != k[:-2]:
-                return "k and v with fewer heads than q"
-        return None
+        if refused := super().refusal(step, shapes, options):
+            return refused
+        return "k and v with fewer heads than q" if q[:-2] != k[:-2] and "grouped_heads" not in step.takes else None
 
     def choose(self, precision: str, shapes: Sequence[Shape], options: Mapping[str, Any], device: Device) -> str:
         if shapes[0][-1] > LADDER_HEAD_DIM:
             return wide_choice.fastest(precision, shapes[0], shapes[1], options, device)
         return "tuned" if precision == "fp16" else "masked_fp32"
 
-    def launches(
-        self, step: Step, inputs: Sequence[Array], out: Array, device: Device, options: Mapping[str, Any]
-    ) -> list[Launch]:
-        if step is STEPS["tuned"]:
-            options = {**options, "tiles": tile_cache.load(device, out.shape[-1])}
+    def launches(self, step: Step, arrays: Sequence[Array], device: Device, options: Mapping[str, Any]) -> list[Launch]:
         scale = options["scale"]
         if scale is None or scale > 0:
-            return step.plan(*inputs, out, device=device, **options)
+            return step.launches(arrays, device, options)
         # Kernels take the largest score before they scale it, so the sign of the scale goes into q.
-        q, k, v = inputs
+        q, *others = arrays
         signed_q = scratch(q, q.shape)
-        signing = strided_copy.plan(q.reshape(-1), signed_q.reshape(-1), -1 if scale else 0)
-        return signing + step.plan(signed_q, k, v, out, device=device, **{**options, "scale": -scale or 1.0})
+        signing = strided_copy.plan(q, signed_q, -1 if scale else 0)
+        return signing + step.launches([signed_q, *others], device, {**options, "scale": -scale or 1.0})
 
     def reference(self, *inputs: Any, **options: Any) -> np.ndarray:
         q, k, v = (np.asarray(array, np.float64) for array in inputs)

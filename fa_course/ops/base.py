@@ -7,12 +7,14 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fa_course.hardware import Array, Device
 from fa_course.kernels.step import DTYPES, Launch, Step
+from fa_course.runtime import Spec
 
 from .accuracy import Tolerance
 
@@ -53,6 +55,18 @@ class Benchmark:
     precision: str | None = None
 
 
+class Operand(NamedTuple):
+    """An array that an operation reads or writes. With no `dtype` it is in the call's precision.
+
+    A `keyword` operand may be absent. As an input it is one of the function's options, and reaches `validate` as a
+    `Spec`. A plan gets it by its name, after the others.
+    """
+
+    name: str
+    dtype: np.dtype | None = None
+    keyword: bool = False
+
+
 class SpotCheck(NamedTuple):
     """A small part of a big problem: `reference(*(x[i] for x, i in zip(inputs, self.inputs)), **options)` is
     `out[self.output]`."""
@@ -67,16 +81,22 @@ class Operation(ABC):
 
     name: str
     steps: Mapping[str, Step]
-    input_names: tuple[str, ...]
+    inputs: Sequence[Operand]
+    outputs: Sequence[Operand] = (Operand("out"),)
     shape_names: tuple[str, ...]  # what the numbers of a `Case.shape` mean
     unit: str  # "TFLOP/s" if arithmetic limits it, "GB/s" if memory does
     check_cases: Sequence[Case]  # small and ragged; each step runs those that it takes
     peers: Sequence[Peer]  # the first that has a precision is the main one for it
     benchmarks: Sequence[Benchmark]  # the first case of the first is the default shape
 
+    @cached_property
+    def input_names(self) -> tuple[str, ...]:
+        """The inputs that every call has."""
+        return tuple(operand.name for operand in self.inputs if not operand.keyword)
+
     @abstractmethod
     def validate(self, *shapes: Shape, **options: Any) -> tuple[Shape, dict[str, Any]]:
-        """Check a call, and return the result's shape and the options for a step's `plan`."""
+        """Check a call, and return the first output's shape and the options for a step's `plan`."""
 
     @abstractmethod
     def choose(self, precision: str, shapes: Sequence[Shape], options: Mapping[str, Any], device: Device) -> str:
@@ -104,19 +124,33 @@ class Operation(ABC):
 
     def refusal(self, step: Step, shapes: Sequence[Shape], options: Mapping[str, Any]) -> str | None:
         """What a step does not take of a call, as in "step 'naive' does not take ...", or None."""
+        for name, value in options.items():
+            if value is not None and not step.takes_option(name):
+                return name if isinstance(value, Spec) else f"{name}={value!r}"
         return None
 
-    def launches(
-        self, step: Step, inputs: Sequence[Array], out: Array, device: Device, options: Mapping[str, Any]
-    ) -> list[Launch]:
-        """What a step launches for a validated call."""
-        return step.plan(*inputs, out, device=device, **options)
+    def output_shapes(self, first: Shape, shapes: Sequence[Shape], options: Mapping[str, Any]) -> dict[str, Shape]:
+        """The outputs that a validated call has, by name."""
+        return {self.outputs[0].name: first}
 
-    def step(self, name: str) -> Step:
-        """The step of that name."""
+    def launches(self, step: Step, arrays: Sequence[Array], device: Device, options: Mapping[str, Any]) -> list[Launch]:
+        """What a step launches for a validated call."""
+        return step.launches(arrays, device, options)
+
+    def step(self, name: str | Step) -> Step:
+        """The step of that name. One of this ladder's steps, a learner's own included, is itself."""
+        if isinstance(name, Step):
+            if name.ladder != self.name:
+                raise ValueError(f"step {name.name!r} is one of {name.ladder or 'no ladder'}: pass one of {self.name}")
+            return name
         if not isinstance(name, str) or name not in self.steps:
             raise ValueError(f"step is {name!r}, and {self.name} has no such step: use one of {', '.join(self.steps)}")
         return self.steps[name]
+
+    def expected(self, step: Step, case: Case, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        """What a step should give: the ladder's result, unless it has a `reference` of its own."""
+        wide = [np.asarray(array, np.float64) for array in inputs]
+        return np.asarray((step.reference or self.reference)(*wide, **case.options))
 
     def takes(self, step: Step, case: Case) -> bool:
         """Whether a step can run a case."""

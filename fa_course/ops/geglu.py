@@ -8,16 +8,17 @@ import numpy as np
 
 from fa_course.hardware import Device
 from fa_course.kernels.geglu import STEPS
+from fa_course.kernels.step import Step
 
 from . import dispatch
 from .accuracy import Tolerance
-from .base import Benchmark, Case, Operation, Peer, Shape, SpotCheck
+from .base import Benchmark, Case, Operand, Operation, Peer, Shape, SpotCheck
 
 SHAPES = [(32, n, width) for n in (1024, 2048) for width in (2560, 5120)]
 CASES = [Case(shape, options) for options in ({}, {"approximate": "tanh"}) for shape in SHAPES]
 
 
-def geglu(x: Any, *, approximate: str = "none", step: str | None = None, out: Any = None) -> Any:
+def geglu(x: Any, *, approximate: str = "none", step: str | Step | None = None, out: Any = None) -> Any:
     """`x[..., :h] * gelu(x[..., h:])`, where the last axis of x has length 2h.
 
     `approximate` is "none" for the exact GELU or "tanh" for its approximation, as in PyTorch. `step` names one of
@@ -38,7 +39,7 @@ class Geglu(Operation):
 
     name = "geglu"
     steps = STEPS
-    input_names = ("x",)
+    inputs = (Operand("x"),)
     shape_names = ("batch", "n", "2h")
     unit = "GB/s"
     peers = (Peer("eager", "PyTorch eager", _eager),)

@@ -7,23 +7,24 @@ from typing import Any
 import numpy as np
 
 from fa_course.hardware import Device
-from fa_course.kernels.matmul import STEPS
+from fa_course.kernels.matmul import STEPS, async_pipeline, tensor_cores
 from fa_course.kernels.matmul.parts.grid import MAX_SIZE
+from fa_course.kernels.step import Step
 from fa_course.runtime import GpuArray
 
 from . import dispatch
 from .accuracy import Tolerance
-from .base import Benchmark, Case, Operation, Peer, Shape, SpotCheck
+from .base import Benchmark, Case, Operand, Operation, Peer, Shape, SpotCheck
 
 FP32_LADDER = tuple(name for name, step in STEPS.items() if step.precision == "fp32")
 LONG_K = 512  # from here on, a deep pipeline has the turns to repay its filling
 
 
-def matmul(a: Any, b: Any, *, step: str | None = None, out: Any = None) -> Any:
+def matmul(a: Any, b: Any, *, step: str | Step | None = None, out: Any = None) -> Any:
     """a @ b, where a is (..., m, k) and b is (..., k, n), with equal leading axes.
 
-    `step` names one of `fa.steps("matmul")`. Without it the fastest for the shape runs: in fp16 if both inputs are
-    float16, else in fp32. Sums are float32 either way. The result has the step's precision and the library of a.
+    `step` is a `Step` or one of `fa.steps("matmul")`. Without it the fastest for the shape runs: in fp16 if both inputs
+    are float16, else in fp32. Sums are float32 either way. The result has the step's precision and the library of a.
     """
     return dispatch.call(MATMUL, (a, b), step, out)
 
@@ -41,7 +42,7 @@ class Matmul(Operation):
 
     name = "matmul"
     steps = STEPS
-    input_names = ("a", "b")
+    inputs = (Operand("a"), Operand("b"))
     shape_names = ("m", "k", "n")
     unit = "TFLOP/s"
     check_cases = (Case((67, 37, 45)), Case((2, 70, 72, 88)), Case((1, 3, 1)))
@@ -72,10 +73,9 @@ class Matmul(Operation):
         if precision != "fp16":
             return "double_buffered"
         (*batch, m, k), n = shapes[0], shapes[1][-1]
-        plain, deep = STEPS["tensor_cores"].module, STEPS["async_pipeline"].module
         out = GpuArray.placeholder((math.prod(batch), m, n), np.float16)
-        large = plain.choose_tiling(out, device) == plain.LARGE  # the deep pipeline has no other tiles
-        return "async_pipeline" if large and k >= LONG_K and deep.fits(k, n, device) else "tensor_cores"
+        large = tensor_cores.choose_tiling(out, device) == tensor_cores.LARGE  # the deep pipeline has no other tiles
+        return "async_pipeline" if large and k >= LONG_K and async_pipeline.fits(k, n, device) else "tensor_cores"
 
     def reference(self, *inputs: Any, **options: Any) -> np.ndarray:
         a, b = (np.asarray(array, np.float64) for array in inputs)

@@ -6,13 +6,15 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import NamedTuple
 
 from fa_course.hardware import Device
 from fa_course.runtime import compiler
 
+from . import operation
 from .base import Case
-from .dispatch import plan_case
+from .prepare import prepare_case
 
 
 class Job(NamedTuple):
@@ -26,20 +28,20 @@ class Job(NamedTuple):
 
 def precompile(jobs: Iterable[Job], device: Device, done: Callable[[], object] = lambda: None) -> None:
     """Put the kernels of these jobs into the disk cache. A job that fails here fails again, aloud, when it is run."""
-    from . import operation
-
     seen: set[tuple[object, ...]] = set()
     needed = []
     for job in jobs:
-        launches = plan_case(operation(job.ladder), job.step, job.case, job.precision, device)[1]
-        kernels = {(launch.kernel, compiler.signature_of(launch.args)) for launch in launches} - seen
+        plan = prepare_case(operation(job.ladder), job.step, job.case, job.precision, device)
+        kernels = {(launch.kernel, compiler.signature_of(launch.args)) for launch in plan.launches} - seen
         seen |= kernels
         if not all(compiler.is_cached(*kernel, device.compute_capability) for kernel in kernels):
-            needed.append(job)
+            needed.append(job._replace(step=plan.step.name))
 
     def compile_apart(job: Job) -> None:
         command = [sys.executable, "-c", f"import {__name__}, sys; sys.modules[{__name__!r}].work()"]
-        subprocess.run(command, input=pickle.dumps((job, device)), capture_output=True, check=False)
+        subprocess.run(
+            command, input=pickle.dumps((job, replace(device, ordinal=None))), capture_output=True, check=False
+        )
         done()
 
     if len(needed) > 1:
@@ -49,8 +51,6 @@ def precompile(jobs: Iterable[Job], device: Device, done: Callable[[], object] =
 
 def work() -> None:
     """Compile the job that the parent process sends on standard input."""
-    from . import operation
-
     job, device = pickle.load(sys.stdin.buffer)
-    for launch in plan_case(operation(job.ladder), job.step, job.case, job.precision, device)[1]:
+    for launch in prepare_case(operation(job.ladder), job.step, job.case, job.precision, device).launches:
         compiler.cubin(launch.kernel, compiler.signature_of(launch.args), device.compute_capability)

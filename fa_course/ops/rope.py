@@ -10,10 +10,11 @@ import numpy as np
 from fa_course.hardware import Device
 from fa_course.kernels.rope import STEPS
 from fa_course.kernels.rope.parts.table import angles, cos_twice, sin_twice
+from fa_course.kernels.step import Step
 
 from . import arguments, dispatch
 from .accuracy import Tolerance
-from .base import Benchmark, Case, Index, Operation, Peer, Shape, SpotCheck
+from .base import Benchmark, Case, Index, Operand, Operation, Peer, Shape, SpotCheck
 
 MAX_POSITION = 2**31  # beyond it, even a float64 angle is coarser than a float32 result
 SHAPES = [(32, 32, n, d) for n in (1024, 2048) for d in (128, 256)]
@@ -26,7 +27,7 @@ def rope(
     base: float = 10000.0,
     offset: int = 0,
     interleaved: bool = False,
-    step: str | None = None,
+    step: str | Step | None = None,
     out: Any = None,
 ) -> Any:
     """Rotary position embedding of x, which is (..., n, d) with d even.
@@ -35,7 +36,8 @@ def rope(
     `(i, i + d/2)`, or `(2i, 2i + 1)` when `interleaved`. The cosines and sines come from a table that is worked out in
     float64 and kept on the GPU between calls.
 
-    `step` names one of `fa.steps("rope")`. The result is float16 for float16 input, else float32, in the library of x.
+    `step` is a `Step` or one of `fa.steps("rope")`. The result is float16 for float16 input, else float32, in the
+    library of x.
     """
     return dispatch.call(ROPE, (x,), step, out, base=base, offset=offset, interleaved=interleaved)
 
@@ -66,7 +68,7 @@ class Rope(Operation):
 
     name = "rope"
     steps = STEPS
-    input_names = ("x",)
+    inputs = (Operand("x"),)
     shape_names = ("batch", "heads", "n", "d")
     unit = "GB/s"
     peers = (Peer("eager", "PyTorch eager", _eager),)

@@ -8,20 +8,21 @@ import numpy as np
 
 from fa_course.hardware import Device
 from fa_course.kernels.softmax import STEPS
+from fa_course.kernels.step import Step
 
 from . import dispatch
 from .accuracy import Tolerance
-from .base import AUTO, Benchmark, Case, Operation, Peer, Shape, SpotCheck
+from .base import AUTO, Benchmark, Case, Operand, Operation, Peer, Shape, SpotCheck
 
 THREAD_COLUMNS = 16  # the longest rows for which a thread is fastest
 WARP_COLUMNS = 256  # and a warp
 
 
-def softmax(x: Any, *, step: str | None = None, out: Any = None) -> Any:
+def softmax(x: Any, *, step: str | Step | None = None, out: Any = None) -> Any:
     """exp(x) / sum(exp(x)) over the last axis, without overflow. A row that is all -inf gives zeros.
 
-    `step` names one of `fa.steps("softmax")`; without it the fastest for the row length runs. The result has the
-    library of x. It is float16 if x is, and float32 otherwise; the arithmetic is float32 either way.
+    `step` is a `Step` or one of `fa.steps("softmax")`; without it the fastest for the row length runs. The result has
+    the library of x. It is float16 if x is, and float32 otherwise; the arithmetic is float32 either way.
     """
     return dispatch.call(SOFTMAX, (x,), step, out)
 
@@ -35,7 +36,7 @@ class Softmax(Operation):
 
     name = "softmax"
     steps = STEPS
-    input_names = ("x",)
+    inputs = (Operand("x"),)
     shape_names = ("rows", "columns")
     unit = "GB/s"
     check_cases = (Case((131, 37)), Case((2, 3, 301)), Case((3, 2501)), Case((5, 1)))

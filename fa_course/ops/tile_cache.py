@@ -1,39 +1,18 @@
-"""The tiles that a search chose for this user's GPU: a small file for each GPU and head size."""
+"""Saving the tiles that a search chose."""
 
 import json
-import re
-from functools import cache
-from pathlib import Path
 
-from fa_course.hardware import EMULATED, Device
-from fa_course.kernels.attention.parts.tile_choices import CANDIDATES, Tiles
-from fa_course.paths import cache_dir, write_atomically
+from fa_course.hardware import Device
+from fa_course.kernels.attention.parts.saved_tiles import FORMAT, load, path_of
+from fa_course.kernels.attention.parts.tile_choices import Tiles
+from fa_course.paths import write_atomically
 
-from . import repeats
+from . import prepare
 
-FORMAT = 1  # raise it when a change to the kernel makes old choices worthless
-
-
-def path_of(device: Device, head_dim: int) -> Path:
-    return cache_dir() / "tiles" / f"{re.sub(r'[^A-Za-z0-9]+', '-', device.name)}-d{head_dim}.json"
-
-
-@cache
-def load(device: Device, head_dim: int) -> Tiles | None:
-    """The saved choice. A file that is missing, damaged or of another format counts as no choice.
-
-    The emulator never has one, so that its counters are the same on every machine.
-    """
-    if device == EMULATED:
-        return None
-    try:
-        saved = json.loads(path_of(device, head_dim).read_bytes())
-        return {tiles.name: tiles for tiles in CANDIDATES}[saved["tiles"]] if saved["format"] == FORMAT else None
-    except (OSError, ValueError, KeyError, TypeError):
-        return None
+__all__ = ["FORMAT", "load", "path_of", "save"]
 
 
 def save(device: Device, head_dim: int, tiles: Tiles) -> None:
     write_atomically(path_of(device, head_dim), json.dumps({"format": FORMAT, "tiles": tiles.name}) + "\n")
     load.cache_clear()
-    repeats.forget()
+    prepare.forget()

@@ -6,19 +6,20 @@ from typing import Any
 import numpy as np
 
 from fa_course.hardware import Device
+from fa_course.kernels.step import Step
 from fa_course.kernels.transpose import STEPS
 from fa_course.kernels.transpose.parts.grid import MAX_SIZE
 
 from . import dispatch
 from .accuracy import Tolerance
-from .base import AUTO, Benchmark, Case, Operation, Peer, Shape, SpotCheck
+from .base import AUTO, Benchmark, Case, Operand, Operation, Peer, Shape, SpotCheck
 
 
-def transpose(x: Any, *, step: str | None = None, out: Any = None) -> Any:
+def transpose(x: Any, *, step: str | Step | None = None, out: Any = None) -> Any:
     """x with its last two axes swapped, as a new contiguous array and not a view.
 
-    `step` names one of `fa.steps("transpose")`; without it the fastest runs. The result has the library of x. It is
-    float16 if x is, and float32 otherwise.
+    `step` is a `Step` or one of `fa.steps("transpose")`; without it the fastest runs. The result has the library of x.
+    It is float16 if x is, and float32 otherwise.
     """
     return dispatch.call(TRANSPOSE, (x,), step, out)
 
@@ -32,7 +33,7 @@ class Transpose(Operation):
 
     name = "transpose"
     steps = STEPS
-    input_names = ("x",)
+    inputs = (Operand("x"),)
     shape_names = ("rows", "columns")
     unit = "GB/s"
     check_cases = (Case((131, 70)), Case((2, 3, 33, 65)), Case((1, 67)))

@@ -44,7 +44,8 @@ def compiler_report(target: Any, *args: Any, architecture: str | Device | None =
     if isinstance(target, Step):
         if args:
             raise TypeError("a step takes no example arguments: pass shape=(...) or head_dim=...")
-        return _step_report(_variant(target, device, **settings), str(name or target.name))
+        variant = _variant(target, device, **settings).runner()
+        return _step_report(variant, str(name or variant.step.name))
     if not isinstance(target, Launch):
         target = _launch(target, args, **settings)
     elif args or settings:
@@ -99,6 +100,8 @@ def _step_report(variant: Variant, name: str) -> CompilerReport | MissingReport:
     reason = compiling.unavailable_reason()
     if reason is None:
         return compiling.as_one(name, compiling.compile_variant(variant))
+    if variant.step.own:
+        return MissingReport(name, f"{reason}. Only the course's own steps have recorded reports.")
     if reports := recorded.find(variant):
         return compiling.as_one(name, reports)
     on_file = "; ".join(recorded.read(variant.step)) or "none"

@@ -33,9 +33,14 @@ class Variant:
         options = "".join(f" {name}={value}" for name, value in sorted(self.case.options.items()))
         return f"{self.device.architecture} {self.precision} {self.case.shape}{options}"
 
+    def runner(self) -> "Variant":
+        """The variant of the step that would really run. If that is a fallback, this warns."""
+        step = plan_case(ops.operation(self.step.ladder), self.step, self.case, self.precision, self.device)[0]
+        return replace(self, step=step)
+
     def launches(self) -> list[Launch]:
         """The first launch of each distinct kernel."""
-        planned = plan_case(ops.operation(self.step.ladder), self.step.name, self.case, self.precision, self.device)[1]
+        planned = plan_case(ops.operation(self.step.ladder), self.step, self.case, self.precision, self.device)[1]
         if not planned:
             raise ValueError(f"shape {self.case.shape} is empty, so nothing is launched: use sizes of at least 1")
         distinct: dict[Any, Launch] = {}
@@ -47,7 +52,7 @@ class Variant:
 def default_case(step: Step) -> ops.Case:
     """The first problem that the step is timed on, or else the first of its ladder that it takes."""
     operation = ops.operation(step.ladder)
-    benchmarks = sorted(operation.benchmarks, key=lambda benchmark: step.name not in benchmark.steps)
+    benchmarks = sorted(operation.benchmarks, key=lambda benchmark: step.packaged.name not in benchmark.steps)
     cases = [*(case for benchmark in benchmarks for case in benchmark.cases), *operation.check_cases]
     return next(case for case in cases if operation.takes(step, case))
 

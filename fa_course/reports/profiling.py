@@ -8,7 +8,7 @@ from fa_course import ops
 from fa_course.emulator import Trace
 from fa_course.hardware import backend, default_device, problems
 from fa_course.kernels.step import DTYPES, Step
-from fa_course.ops.dispatch import pick, plan_case
+from fa_course.ops.dispatch import plan_case
 from fa_course.runtime import GpuArray, driver, gpu
 
 from . import compiling, nsight
@@ -51,10 +51,9 @@ def require_profiler() -> None:
 
 def step_that_runs(step: Step, case: ops.Case, precision: str) -> Step:
     """The step itself, or its fallback where this GPU lacks what it needs."""
-    operation = ops.operation(step.ladder)
-    shapes = operation.input_shapes(case.shape)
-    options = operation.validate(*shapes, **case.options)[1]
-    return pick(operation, step.name, precision, shapes, options, default_device(), 0 if backend() == "gpu" else None)
+    return plan_case(
+        ops.operation(step.ladder), step, case, precision, default_device(), None, default_device().ordinal
+    )[0]
 
 
 def emulate(step: Step, case: ops.Case, precision: str) -> Trace:

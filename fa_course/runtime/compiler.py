@@ -25,7 +25,7 @@ from fa_course.hardware.problems import compiler_problem, numpy_problem
 from fa_course.hardware.toolkit import find_toolkit
 from fa_course.paths import cache_dir, write_atomically
 
-from .gpu_array import GpuArray
+from .layout import View
 
 # For each argument: (dtype, axes, contiguous) for an array, or its dtype for a scalar.
 Signature = tuple[Any, ...]
@@ -59,7 +59,7 @@ def signature_of(args: Sequence[Any]) -> Signature:
     """What the compiler needs to know of a launch's arguments."""
     return tuple(
         (arg.dtype, len(arg.shape), arg.contiguous)
-        if isinstance(arg, GpuArray)
+        if isinstance(arg, View)
         else (arg.dtype, arg.ndim, arg.flags.c_contiguous)
         if isinstance(arg, np.ndarray)
         else np.dtype(type(arg))

@@ -54,6 +54,18 @@ def outside_capture() -> Iterator[None]:
         call("cuThreadExchangeStreamCaptureMode", mode)
 
 
+@contextmanager
+def side_stream(ordinal: int) -> Iterator[int]:
+    """A stream for one-off set-up, waited for at the end. It neither waits for other work nor spoils a capture."""
+    with on_device(ordinal), outside_capture():
+        stream = int(call("cuStreamCreate", api().CUstream_flags.CU_STREAM_NON_BLOCKING))
+        try:
+            yield stream
+            call("cuStreamSynchronize", stream)
+        finally:
+            call("cuStreamDestroy", stream)
+
+
 def synchronize(ordinal: int = 0) -> None:
     """Wait for all the work on a GPU."""
     with on_device(ordinal):

@@ -2,7 +2,7 @@
 
 import struct
 from array import array
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -13,19 +13,19 @@ from fa_course.hardware.detect import gpu_device
 from fa_course.kernels.step import Launch
 
 from . import compiler, driver
-from .gpu_array import GpuArray
+from .layout import View
 
 DEFAULT_SHARED_LIMIT = 48 * 1024
 DATA_SLOT = 4  # of an array's fields, the one that points to its elements
 
 
 class Packed(NamedTuple):
-    """A launch as the driver takes it. `arrays` says which of the `values` are the addresses of its arrays."""
+    """A launch as the driver takes it. `arrays` holds its arrays, each with the one of `values` that is its address."""
 
     function: Any
     shape: tuple[int, ...]  # the grid, the block and the bytes of shared memory
     values: "array[int]"
-    arrays: tuple[int, ...]
+    arrays: tuple[tuple[int, Any], ...]
 
 
 def run(launches: Sequence[Launch], stream: int = 0, ordinal: int = 0) -> None:
@@ -40,6 +40,14 @@ def pack(launch: Launch, ordinal: int) -> Packed:
     return Packed(function, (*_three(grid), *_three(block), shared_bytes), *_pack(args))
 
 
+def moved(launch: Packed, memory: Mapping[Any, Any]) -> Packed:
+    """A launch that was packed with `Buffer`s, on the arrays that `memory` has for their regions."""
+    values = launch.values[:]
+    for slot, buffer in launch.arrays:
+        values[slot] += memory[buffer.region].pointer
+    return Packed(launch.function, launch.shape, values, ())
+
+
 def queue(launches: Sequence[Packed], stream: int, ordinal: int) -> None:
     with driver.on_device(ordinal):
         for function, shape, values, _ in launches:
@@ -52,12 +60,12 @@ def _three(size: int | tuple[int, ...]) -> tuple[int, ...]:
     return (*size, 1, 1)[:3] if isinstance(size, tuple) else (size, 1, 1)
 
 
-def _pack(args: Sequence[Any]) -> tuple["array[int]", tuple[int, ...]]:
+def _pack(args: Sequence[Any]) -> tuple["array[int]", tuple[tuple[int, Any], ...]]:
     """Each of the kernel's parameters in a slot of 8 bytes. Numba passes an array as its fields, one by one."""
     slots, arrays = array("q"), []
     for arg in args:
-        if isinstance(arg, GpuArray):
-            arrays.append(len(slots) + DATA_SLOT)
+        if isinstance(arg, View):
+            arrays.append((len(slots) + DATA_SLOT, arg))
             slots.extend((0, 0, arg.size, arg.dtype.itemsize, arg.pointer, *arg.shape, *arg.strides))
         elif isinstance(arg, np.generic):
             slots.frombytes(arg.tobytes().ljust(8, b"\0"))

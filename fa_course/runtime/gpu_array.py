@@ -3,23 +3,14 @@
 import math
 import weakref
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from . import driver
+from . import driver, tables
+from .layout import Buffer, Shape, Spec, View
 
-Shape = tuple[int, ...]
 Allocator = Callable[[Shape, np.dtype], "GpuArray"]
-
-
-@lru_cache(maxsize=1024)
-def contiguous_strides(shape: Shape, itemsize: int) -> Shape:
-    strides = [itemsize] * len(shape)
-    for axis in range(len(shape) - 1, 0, -1):
-        strides[axis - 1] = strides[axis] * shape[axis]
-    return tuple(strides)
 
 
 class _Allocation:
@@ -34,10 +25,10 @@ def _free(pointer: int, ordinal: int) -> None:
         driver.api().cuMemFree(pointer)  # waits for kernels that still use it
 
 
-class GpuArray:
-    """A pointer, a shape and strides in bytes. `owner` keeps the memory alive; `allocate` makes more of its kind."""
+class GpuArray(View):
+    """`owner` keeps the memory alive, and `allocate` makes more of its kind."""
 
-    __slots__ = ("allocate", "contiguous", "dtype", "ordinal", "owner", "pointer", "shape", "size", "strides")
+    __slots__ = ("allocate", "ordinal", "owner")
 
     def __init__(
         self,
@@ -49,15 +40,8 @@ class GpuArray:
         allocate: Allocator | None = None,
         ordinal: int = 0,
     ) -> None:
-        self.pointer, self.shape, self.dtype, self.size = pointer, shape, dtype, math.prod(shape)
+        View.__init__(self, pointer, shape, dtype, strides)
         self.owner, self.allocate, self.ordinal = owner, allocate, ordinal
-        dense = contiguous_strides(shape, dtype.itemsize)
-        self.contiguous = (
-            strides is None
-            or not self.size
-            or all(a == b or n == 1 for a, b, n in zip(strides, dense, shape, strict=True))
-        )
-        self.strides = dense if strides is None or self.contiguous else strides
 
     @classmethod
     def empty(cls, shape: Shape, dtype: Any, ordinal: int = 0) -> "GpuArray":
@@ -66,20 +50,19 @@ class GpuArray:
         memory = _Allocation(math.prod(shape) * dtype.itemsize, ordinal)
         return cls(memory.pointer, tuple(shape), dtype, owner=memory, ordinal=ordinal)
 
-    @classmethod
-    def placeholder(cls, shape: Shape, dtype: Any) -> "GpuArray":
+    @staticmethod
+    def placeholder(shape: Shape, dtype: Any) -> Buffer:
         """An array with no memory behind it: enough to plan and compile with, on a machine with no GPU."""
-        return cls(0, tuple(shape), np.dtype(dtype), allocate=cls.placeholder)
+        return Buffer("", Spec(tuple(shape), np.dtype(dtype)), [])
 
     @classmethod
-    def from_host(cls, array: np.ndarray) -> "GpuArray":
-        """A contiguous copy of a NumPy array, complete when this returns."""
+    def from_host(cls, array: np.ndarray, ordinal: int = 0) -> "GpuArray":
+        """A contiguous copy of a NumPy array, ready for every stream. Nobody else's work is waited for."""
         dense = np.asarray(array, order="C")
-        copy = cls.empty(dense.shape, dense.dtype)
-        if dense.size:
-            with driver.on_device():
-                driver.call("cuMemcpyHtoD", copy.pointer, dense.ctypes.data, dense.nbytes)
-                driver.call("cuStreamSynchronize", 0)
+        with driver.side_stream(ordinal) as stream:
+            copy = cls.empty(dense.shape, dense.dtype, ordinal)
+            if dense.size:
+                driver.call("cuMemcpyHtoDAsync", copy.pointer, dense.ctypes.data, dense.nbytes, stream)
         return copy
 
     def to_host(self) -> np.ndarray:
@@ -104,34 +87,7 @@ class GpuArray:
 
     def new_constant(self, make: Callable[..., np.ndarray], *args: Any) -> "GpuArray":
         """The table `make(*args)` on the same GPU, uploaded by the first call that asks for it."""
-        from . import tables
-
-        if self.allocate == GpuArray.placeholder:
-            host = make(*args)
-            return GpuArray.placeholder(host.shape, host.dtype)
-        return tables.table(self.ordinal, make, *args)
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * self.dtype.itemsize
-
-    @property
-    def is_dense(self) -> bool:
-        """Whether a step can take it as it is: contiguous, and 16-byte aligned."""
-        return self.contiguous and self.pointer % 16 == 0
-
-    @property
-    def span(self) -> tuple[int, int]:
-        """The lowest address that the array touches, and one past the highest."""
-        if self.contiguous:
-            return self.pointer, self.pointer + self.nbytes
-        reaches = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
-        low, high = sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0)
-        return self.pointer + low, self.pointer + high + self.dtype.itemsize
+        return tables.kept((self.ordinal, make, args), lambda: GpuArray.from_host(make(*args), self.ordinal))
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
@@ -142,41 +98,3 @@ class GpuArray:
             "data": (self.pointer if self.size else 0, False),
             "version": 3,
         }
-
-    def _like(self, pointer: int, shape: Shape, dtype: np.dtype, strides: Shape | None) -> "GpuArray":
-        return GpuArray(pointer, shape, dtype, strides, self.owner, self.allocate, self.ordinal)
-
-    def reshape(self, *shape: Any) -> "GpuArray":
-        """The same contiguous memory in another shape."""
-        sizes = shape[0] if isinstance(shape[0], tuple) else shape
-        if -1 in sizes:
-            sizes = tuple(self.size // -math.prod(sizes) if n == -1 else n for n in sizes)
-        if not self.contiguous or math.prod(sizes) != self.size:
-            raise ValueError(f"cannot see {self!r} with strides {self.strides} as shape {sizes}")
-        return self._like(self.pointer, sizes, self.dtype, None)
-
-    def view(self, dtype: Any) -> "GpuArray":
-        """The same bits as another type of the same size."""
-        if np.dtype(dtype).itemsize != self.dtype.itemsize:
-            raise ValueError(f"cannot see {self.dtype} as {np.dtype(dtype)}: their sizes differ")
-        return self._like(self.pointer, self.shape, np.dtype(dtype), self.strides)
-
-    def __getitem__(self, index: Any) -> "GpuArray":
-        """NumPy's basic indexing, with integers, slices and None."""
-        pointer, shape, strides, axis = self.pointer, [], [], 0
-        for part in index if isinstance(index, tuple) else (index,):
-            if part is None:
-                shape.append(1)
-                strides.append(0)
-                continue
-            picked = range(self.shape[axis])[part]
-            if isinstance(picked, range):
-                shape.append(len(picked))
-                strides.append(picked.step * self.strides[axis])
-                picked = picked.start
-            pointer += picked * self.strides[axis]
-            axis += 1
-        return self._like(pointer, (*shape, *self.shape[axis:]), self.dtype, (*strides, *self.strides[axis:]))
-
-    def __repr__(self) -> str:
-        return f"GpuArray(shape={self.shape}, dtype={self.dtype})"

@@ -8,7 +8,10 @@ from typing import Any
 import numpy as np
 
 from . import driver
-from .gpu_array import GpuArray, Shape
+from .gpu_array import GpuArray
+from .layout import Shape, View
+
+DLPACK_CPU = 1
 
 
 def is_tensor(value: Any) -> bool:
@@ -19,13 +22,15 @@ def is_tensor(value: Any) -> bool:
 
 def take(name: str, value: Any) -> np.ndarray | GpuArray:
     """The argument `name` as a NumPy or GPU array of real numbers, with no copy of an array's data."""
-    array: np.ndarray | GpuArray
-    if isinstance(value, GpuArray):
+    array: Any
+    if isinstance(value, View):
         array = value
     elif is_tensor(value):
         array = _take_tensor(name, value)
     elif hasattr(value, "__cuda_array_interface__"):
         array = _take_interface(value)
+    elif hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+        array = _take_capsule(value)
     elif np.ma.is_masked(value):
         raise TypeError(f"{name} is a masked array, whose mask would be ignored: pass {name}.filled(value)")
     else:
@@ -39,11 +44,25 @@ def take(name: str, value: Any) -> np.ndarray | GpuArray:
     return array
 
 
+def is_writable(value: Any, array: np.ndarray | GpuArray) -> bool:
+    """Whether the library of `value`, which was taken as `array`, lets it be written."""
+    if isinstance(array, np.ndarray):
+        return array.flags.writeable
+    if is_tensor(value):
+        return True
+    interface = getattr(value, "__cuda_array_interface__", None)
+    return not (interface["data"][1] if interface else array.owner.readonly)
+
+
 def convert(name: str, array: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """Host data as a contiguous array of `dtype`. A finite value that would become infinite is an error."""
+    """Host data as a contiguous array of `dtype`. A finite value that would become infinite is an error, and so is any
+    change to an integer."""
     with np.errstate(over="ignore", under="ignore", invalid="ignore"):
         converted = np.require(array, dtype, ["C", "A", "E"])
-    if not np.can_cast(array.dtype, dtype):
+    if dtype.kind in "iub":
+        if (changed := array[converted != array]).size:
+            raise ValueError(f"{name} holds {changed[0]}, which is no {dtype} value: pass whole numbers in its range")
+    elif not np.can_cast(array.dtype, dtype):
         finite = array[np.isfinite(array)]
         worst = max(finite.max(initial=0), finite.min(initial=0), key=lambda value: abs(float(value)))
         limit = float(np.finfo(dtype).max)
@@ -69,7 +88,7 @@ def stream_of(value: Any) -> int:
         return _torch_stream()(value.get_device())
     if _is_cupy(value):
         return sys.modules["cupy"].cuda.get_current_stream(value.device.id).ptr
-    return value.__cuda_array_interface__.get("stream") or 0
+    return getattr(value, "__cuda_array_interface__", {}).get("stream") or 0
 
 
 def order_streams(first: int, then: int, ordinal: int) -> None:
@@ -138,6 +157,19 @@ def _take_interface(value: Any) -> GpuArray:
             ordinal = int(driver.call("cuPointerGetAttribute", attribute, pointer))
     shape, dtype = tuple(interface["shape"]), np.dtype(interface["typestr"])
     return GpuArray(pointer, shape, dtype, interface.get("strides"), value, partial(_allocate, value, ordinal), ordinal)
+
+
+def _take_capsule(value: Any) -> np.ndarray | GpuArray:
+    """An array that speaks only DLPack. One on a GPU is read on the default stream."""
+    if value.__dlpack_device__()[0] == DLPACK_CPU:
+        return np.from_dlpack(value)
+    from cuda.core.utils import StridedMemoryView
+
+    view = StridedMemoryView.from_dlpack(value, stream_ptr=1)
+    strides = view.strides and tuple(stride * view.dtype.itemsize for stride in view.strides)
+    return GpuArray(
+        view.ptr, view.shape, view.dtype, strides, view, partial(_allocate, value, view.device_id), view.device_id
+    )
 
 
 def _allocate(like: Any, ordinal: int, shape: Shape, dtype: np.dtype) -> GpuArray:

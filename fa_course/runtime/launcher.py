@@ -40,6 +40,7 @@ class Launcher:
         raise ValueError("the launch has no grid: write fa.launch(kernel)[grid, block](*args)")
 
     def _run(self, configuration: tuple[Any, ...], *args: Any) -> None:
+        args = tuple(arg.detach().numpy() if interop.is_tensor(arg) and arg.is_cpu else arg for arg in args)
         if backend() == "gpu":
             _run_with_numba(self.kernel, configuration, args)
         else:
@@ -49,7 +50,7 @@ class Launcher:
 def launch(kernel: Kernel) -> Launcher:
     """`launch(kernel)[grid, block](*args)` runs any `cuda.jit` kernel: on the GPU if there is one, else emulated.
 
-    NumPy arguments are written in place. `[grid, block, 0, shared_bytes]` asks for dynamic shared memory.
+    NumPy arrays and CPU tensors are written in place. `[grid, block, 0, shared_bytes]` asks for dynamic shared memory.
     """
     return Launcher(kernel)
 

@@ -19,6 +19,12 @@ from fa_course.bench.timing import contenders, peaks, probes, stopwatch
 from fa_course.hardware import EMULATED, detect
 from fa_course.runtime import GpuArray, compiler, driver, gpu
 
+HARMLESS = dict.fromkeys(
+    "cuDeviceGet cuStreamCreate cuStreamDestroy cuStreamSynchronize cuEventSynchronize cuGraphDestroy cuGraphUpload "
+    "cuThreadExchangeStreamCaptureMode".split(),
+    1,
+) | {"cuDriverGetVersion": 13000}
+
 
 def on_host(array):
     if not isinstance(array, GpuArray):
@@ -30,7 +36,7 @@ def on_host(array):
 
 class PretendGpu:
     def __init__(self):
-        self.device = replace(EMULATED, name="Pretend GPU", l2_bytes=4096, multiprocessors=1)
+        self.device = replace(EMULATED, name="Pretend GPU", l2_bytes=4096, multiprocessors=1, ordinal=0)
         self.free, self.watchdog, self.crashed = 2**22, False, False
         self.cost = lambda launch: 1.0  # ms
         self.now, self.memory, self.capturing, self.launched = 0.0, [], None, []
@@ -50,7 +56,8 @@ class PretendGpu:
         self.cuGraphLaunch(launches, stream)
 
     def call(self, name, *args):
-        return getattr(self, name, lambda *args: 1)(*args)
+        """A call that is neither modelled nor listed as harmless is an error, so that no test passes by ignoring it."""
+        return HARMLESS[name] if name in HARMLESS else getattr(self, name)(*args)
 
     def cuGraphLaunch(self, launches, stream):
         self.launched += launches
@@ -60,10 +67,10 @@ class PretendGpu:
         self.memory.append(np.zeros(size + 256, np.uint8))
         return -(-self.memory[-1].ctypes.data // 256) * 256
 
-    def cuMemcpyHtoD(self, target, source, size):
+    def cuMemcpyDtoH(self, target, source, size, stream=None):
         ctypes.memmove(target, source, size)
 
-    cuMemcpyDtoH = cuMemcpyHtoD
+    cuMemcpyHtoDAsync = cuMemcpyDtoH
 
     def cuMemcpyDtoDAsync(self, target, source, size, stream):
         self.now += 2
@@ -114,7 +121,7 @@ def pretend_gpu(monkeypatch):
     monkeypatch.setenv("FA_COURSE_BACKEND", "gpu")
     monkeypatch.setattr(detect, "_have_gpu", lambda: True)
     for module in list(sys.modules.values()):
-        if getattr(module, "__name__", "").startswith("fa_course.bench") or module is detect:
+        if getattr(module, "__name__", "").startswith("fa_course."):
             if vars(module).get("gpu_device") is real_device:
                 monkeypatch.setattr(module, "gpu_device", lambda ordinal: pretend.device)
     bindings = mock.Mock(cuStreamEndCapture=pretend.cuStreamEndCapture, cuGraphExecDestroy=lambda graph: None)
@@ -124,6 +131,7 @@ def pretend_gpu(monkeypatch):
     monkeypatch.setattr("fa_course.runtime.gpu_array._free", lambda pointer, ordinal: None)
     monkeypatch.setattr("fa_course.runtime.capabilities.fragment_layout_holds", lambda ordinal: True)
     monkeypatch.setattr(gpu, "run", pretend.run)
+    monkeypatch.setattr(runtime.Plan, "queue", lambda plan, memory, stream: pretend.run(plan.bind(memory)))
     monkeypatch.setattr(compiler, "cubin", lambda *args: b"")
     monkeypatch.setattr(compiler, "toolkit_version", lambda: "0.0")
     monkeypatch.setattr(measure, "precompile", lambda *args: None)

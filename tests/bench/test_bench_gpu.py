@@ -10,12 +10,10 @@ from typer.testing import CliRunner
 
 import fa_course as fa
 from fa_course import ops
-from fa_course.bench.suites import measure
 from fa_course.bench.timing import contenders, probes, sizing, stopwatch, workload
 from fa_course.cli import app
 from fa_course.hardware import default_device
 from fa_course.kernels.step import Launch
-from fa_course.ops.dispatch import plan_case
 from fa_course.runtime import GpuArray
 
 pytestmark = pytest.mark.gpu
@@ -98,15 +96,15 @@ def test_a_peer_that_refuses_is_noted():
 
 
 @pytest.mark.parametrize(("fault", "message"), [("skip", "never written"), ("scale", "error against float64")])
-def test_a_wrong_kernel_gets_no_time(monkeypatch, fault, message):
-    def faulty(operation, entry, case, arrays):
-        (launch,) = plan_case(operation, entry.name, case, "fp32", default_device(), arrays, 0)[1]
+def test_a_wrong_kernel_gets_no_time(fault, message):
+    def faulty(q, k, v, out, device, scale=None):
+        (launch,) = naive.plan(q, k, v, out, device=device)
         if fault == "skip":
             return [launch._replace(grid=(launch.grid[0], launch.grid[1] - 1))]
         return [launch._replace(args=(*launch.args[:-1], np.float32(0.126)))]
 
-    monkeypatch.setattr(measure, "_plan", faulty)
-    row = fa.benchmark("attention", "naive", shape=SHAPE, peers=False, fresh=True)["naive"]
+    naive = fa.step("attention", "naive")
+    row = fa.benchmark("attention", naive.replace(name="faulty", plan=faulty), shape=SHAPE, peers=False)["faulty"]
     assert row.failed and math.isnan(row.ms) and message in row.note
 
 

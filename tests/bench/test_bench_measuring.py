@@ -27,9 +27,9 @@ def step_of(launch):
 def break_step(monkeypatch, name, change):
     plan = measure._plan
 
-    def broken(operation, entry, case, arrays):
-        launches = plan(operation, entry, case, arrays)
-        return [change(launch) for launch in launches] if entry.name == name else launches
+    def broken(operation, entry, case):
+        whole = plan(operation, entry, case)
+        return replace(whole, launches=[*map(change, whole.launches)]) if entry.name == name else whole
 
     monkeypatch.setattr(measure, "_plan", broken)
 
@@ -221,3 +221,29 @@ def test_a_measurement_keeps_no_gpu_memory(pretend_gpu, monkeypatch):
     pretend_gpu.launched = deque(maxlen=0)
     fa.benchmark("attention", ["naive", "flash_v1"], shape=SHAPE)
     assert len(freed) == len(pretend_gpu.memory) - allocated > 0
+
+
+def test_a_learners_step_is_timed_beside_its_original_and_again_after_an_edit(pretend_gpu):
+    naive = fa.step("transpose", "naive")
+
+    def twice(x, out, device):
+        return naive.plan(x, out, device=device) * 2
+
+    first = fa.benchmark("transpose", naive.replace(name="mine"), shape=(8, 8), peers=False)
+    second = fa.benchmark("transpose", naive.replace(name="mine", plan=twice), shape=(8, 8), peers=False)
+    assert (first["mine"].vs_predecessor, second["mine"].vs_predecessor) == (1, 0.5)
+    assert second["mine"].own and first["mine"].code_hash != second["mine"].code_hash and "naive" in repr(second)
+
+
+def test_a_step_with_its_own_reference_is_checked_against_that(pretend_gpu):
+    naive = fa.step("softmax", "naive")
+    wrong = naive.replace(name="wrong", reference=lambda x: x)
+    right = naive.replace(name="right", reference=lambda x: fa.reference("softmax", x))
+    results = fa.benchmark("softmax", [wrong, right], shape=(8, 8), peers=False)
+    assert results["wrong"].failed and results["right"].ms > 0
+
+
+def test_a_new_precision_is_held_against_the_predecessor_in_its_own(pretend_gpu):
+    results = fa.benchmark("matmul", ["double_buffered", "tensor_cores"], shape=(16, 16, 16), peers=False)
+    assert [row.precision for row in (*results, *results.beside) if row.name == "double_buffered"] == ["fp32"]
+    assert results["tensor_cores"].vs_predecessor

@@ -101,6 +101,7 @@ def test_a_changed_kernel_is_marked_stale(data):
 def test_auto_is_stale_when_another_step_would_be_chosen(data, monkeypatch):
     assert bench("attention", "--check").exit_code == 0
     monkeypatch.setattr(ATTENTION, "choose", lambda *args: "masked")
+    fa.ops.prepare.forget()
     assert not fa.load_results(data).stale  # the time is still that of the step which the row names
     assert "stale: attention auto" in bench("attention", "--check").output
 

@@ -1,5 +1,7 @@
 """What holds for every step of every ladder. A new step gets these tests from its line in its ladder."""
 
+import warnings
+
 import numpy as np
 import pytest
 from hypothesis import assume, given, settings
@@ -9,6 +11,8 @@ import fa_course as fa
 from fa_course import ops
 from fa_course.hardware import PROFILES
 from fa_course.ops import dispatch
+from fa_course.ops.prepare import obstacle_to
+from fa_course.reports.compiling import default_case
 
 STEPS = [step for operation in ops.operations().values() for step in operation.steps.values()]
 IN_EACH_PRECISION = [(step, precision) for step in STEPS for precision in step.precisions]
@@ -50,13 +54,14 @@ def test_it_is_right_on_any_shape_and_raises_no_alarm(step, precision):
 
 @pytest.mark.parametrize("step", STEPS, ids=label)
 def test_it_fits_a_t4(step):
-    """The emulator refuses a launch with more than the device's 64 KiB of shared memory."""
+    """The emulator refuses a launch with more than the device's 64 KiB of shared memory. One step needs more."""
     operation = ops.operation(step.ladder)
     case = max((case for case in operation.check_cases if operation.takes(step, case)), key=lambda case: case.shape[-1])
     inputs = operation.make_inputs(case, step.precision)
-    result, trace = dispatch.trace_call(operation, step.name, inputs, PROFILES["sm_75"], **case.options)
+    with warnings.catch_warnings(record=True, action="always", category=fa.FallbackWarning) as caught:
+        result, _ = dispatch.trace_call(operation, step.name, inputs, PROFILES["sm_75"], **case.options)
     assert_right(operation, case, step.precision, inputs, result)
-    assert trace.shared_bytes <= 64 * 1024
+    assert bool(caught) == (label(step) == "matmul.async_pipeline")
 
 
 @pytest.mark.compiler
@@ -72,16 +77,17 @@ def test_the_ablation_compiles_to_what_it_claims(name, architecture):
 
 
 def assert_compiles(step, architecture):
-    reports = fa.compiler_report(step, architecture="sm_{}{}".format(*architecture)).kernels
+    device, case = PROFILES["sm_{}{}".format(*architecture)], default_case(step)
+    if obstacle := obstacle_to(step, ops.operation(step.ladder).input_shapes(case.shape), device):
+        pytest.skip(obstacle)
+    reports = fa.compiler_report(step, architecture=device).kernels
 
     def count(opcode):
         return sum(report.count(opcode) for report in reports)
 
     assert not any(report.recorded or report.float64_instructions for report in reports)
     assert bool(count("HMMA")) == ("tensor_cores" in step.features)
-    # Only an A100 or an H100 has room for the matmul's three stages. Others get the plan of its predecessor.
-    can_copy = architecture in ((8, 0), (9, 0)) if step.ladder == "matmul" else architecture >= (8, 0)
-    assert bool(count("LDGSTS")) == ("async_copy" in step.features and can_copy)
+    assert bool(count("LDGSTS")) == ("async_copy" in step.features and architecture >= (8, 0))
     if "tensor_cores" in step.features and not step.file and architecture == (12, 0):  # where spills come most easily
         assert not any(report.stack_bytes for report in reports)
 
@@ -91,10 +97,10 @@ def test_it_describes_itself(step):
     steps = fa.steps(step.ladder)
     assert step.predecessor is None or steps.index(step.predecessor) < steps.index(step.name)
     assert "def plan(" in step.source and hasattr(step.kernel(), "py_func")
-    if "tensor_cores" in step.features and not step.file:
+    while step.requires and not step.file:
         fallback = fa.step(step.ladder, step.fallback)
-        assert "tensor_cores" not in fallback.features and step.precision in fallback.precisions
-        assert step.features & {"masks", "wide"} <= fallback.features
+        assert step.precision in fallback.precisions and step.takes - {"strides"} <= fallback.takes
+        step = fallback
 
 
 def test_a_plan_can_be_launched_by_hand():

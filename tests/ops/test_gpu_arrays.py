@@ -174,3 +174,17 @@ def test_a_planned_launch_runs_through_numba_itself(step):
     for launch in chosen.plan(q, k, v, out):
         fa.launch(launch.kernel)[launch.grid, launch.block, 0, launch.shared_bytes](*launch.args)
     assert fa.error(out, fa.reference("attention", q, k, v)).relative < 1e-3
+
+
+def test_dlpack_is_taken_and_a_read_only_out_is_refused(torch):
+    q, k, v = tensors(torch)
+
+    class Foreign:
+        __dlpack__, __dlpack_device__ = v.__dlpack__, v.__dlpack_device__
+
+    class Frozen:
+        __cuda_array_interface__ = q.clone().__cuda_array_interface__ | {"data": (v.data_ptr(), True)}
+
+    assert_right(fa.attention(q, k, Foreign()), q, k, v)
+    with pytest.raises(ValueError, match="out is read-only"):
+        fa.attention(q, k, k, out=Frozen())

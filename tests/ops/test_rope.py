@@ -99,9 +99,8 @@ def uploads(monkeypatch):
         shapes.append(host.shape)
         return GpuArray.placeholder(host.shape, host.dtype)
 
-    monkeypatch.setattr(tables, "_upload", upload)
+    monkeypatch.setattr(GpuArray, "from_host", upload)
     monkeypatch.setattr(tables, "_tables", type(tables._tables)())
-    monkeypatch.setattr(tables, "_drop_oldest", lambda: tables._tables.popitem(last=False))
     return shapes
 
 

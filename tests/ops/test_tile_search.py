@@ -7,7 +7,7 @@ import pytest
 import fa_course as fa
 from fa_course.hardware import EMULATED, PROFILES, default_device
 from fa_course.kernels.attention.parts.tile_choices import CANDIDATES, shipped_tiles
-from fa_course.ops import AUTO, Case, dispatch, tile_cache
+from fa_course.ops import AUTO, Case, dispatch, prepare, tile_cache
 from fa_course.ops.attention import ATTENTION
 
 GPU = replace(PROFILES["sm_89"], name="Some/GPU: 2")
@@ -16,10 +16,12 @@ CHOICE = next(tiles for tiles in CANDIDATES if tiles.warps == 8)
 
 @pytest.fixture(autouse=True)
 def empty_cache(tmp_path, monkeypatch):
-    monkeypatch.setattr(tile_cache, "cache_dir", lambda: tmp_path)
+    monkeypatch.setenv("FA_COURSE_CACHE", str(tmp_path))
     tile_cache.load.cache_clear()
+    prepare.forget()
     yield
     tile_cache.load.cache_clear()
+    prepare.forget()
 
 
 def threads(device, head_dim=64):

@@ -1,6 +1,7 @@
 """`fa.benchmark` and `fa.ceilings`: measured on this machine's GPU, or else looked up in what was recorded."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -29,9 +30,9 @@ def benchmark(
 ) -> Results:
     """Check steps against float64 and time them beside PyTorch. With no GPU, return the recorded times, so labelled.
 
-    `steps` is a name or a list of them, where "auto" is the step that the ladder's function would pick. `shape` is one
-    shape or a list, and `name` is one of the ladder's named benchmarks. `peers` is True, False or a list of names.
-    Other keywords are the options of the ladder's function, such as `causal=True`.
+    `steps` is a name, a `Step` or a list of them, where "auto" is the step that the ladder's function would pick.
+    `shape` is one shape or a list, and `name` is one of the ladder's named benchmarks. `peers` is True, False or a list
+    of names. Other keywords are the options of the ladder's function, such as `causal=True`.
 
     What this process has measured is not measured again, unless `fresh` is set. A row that has no time, such as one
     whose shape was not recorded, says why and has an `ms` of NaN.
@@ -56,16 +57,22 @@ def run(heats: Sequence[Heat], fresh: bool = False, folder: Path | None = None) 
                 bar.describe(f"{heat.ladder} {heat.case.shape}")
                 _measured.append((heat, measure.measure(heat)))
                 bar.advance()
-    results = Results.of(row for heat in heats for row in _remembered(heat))
+    asked: list[Measurement] = []
+    others: list[Measurement] = []
+    for heat in heats:
+        wanted = [entry._replace(own=None) for entry in heat.entries]
+        for row in _remembered(heat):
+            (asked if key_of(row)[1] in wanted else others).append(row)
+    results = replace(Results.of(asked), beside=Results.of(others).measurements)
     _measured[:] = [(heat, rows) for heat, rows in _measured if not any(row.failed for row in rows)]
     return results
 
 
 def _remembered(wanted: Heat) -> list[Measurement]:
-    """The rows of a heat, if one earlier heat had them all."""
+    """The rows of the latest heat that had all these entries. A learner's step that was made again is another entry."""
     for heat, rows in reversed(_measured):
         if heat.key == wanted.key and set(wanted.entries) <= set(heat.entries):
-            return [row for row in rows if key_of(row)[1] in wanted.entries]
+            return rows
     return []
 
 

@@ -14,15 +14,15 @@ from fa_course.bench import timing
 from fa_course.bench.results.rows import Measurement
 from fa_course.bench.timing import contenders, peaks, sizing, stopwatch
 from fa_course.bench.timing.contenders import Trial
-from fa_course.bench.timing.workload import Scratch, Workload, helper_launches
+from fa_course.bench.timing.workload import Workload, helper_launches
 from fa_course.fingerprint import fingerprint
 from fa_course.hardware import Device
 from fa_course.hardware.detect import gpu_device
-from fa_course.kernels.step import DTYPES, Launch, Step
+from fa_course.kernels.step import DTYPES, Step
 from fa_course.ops import AUTO, Case, Operation, Peer
-from fa_course.ops.dispatch import FallbackWarning, plan_case
 from fa_course.ops.precompile import Job, precompile
-from fa_course.runtime import GpuArray, compiler, driver, missing_features
+from fa_course.ops.prepare import obstacle_to, prepare_case
+from fa_course.runtime import Plan, compiler, driver
 
 from .describe import described
 from .selection import Entry, Heat
@@ -41,11 +41,11 @@ def compile_ahead(heats: Sequence[Heat]) -> None:
     device, jobs = gpu_device(0), []
     with warnings.catch_warnings(action="ignore"):
         for heat in heats:
-            for name, precision, kind in heat.entries:
-                if kind == "step":
+            for entry in heat.entries:
+                if entry.kind == "step" and not entry.own:  # another process could not find a learner's
                     with suppress(Exception):  # it fails again, into its row, when it is measured
-                        plan_case(ops.operation(heat.ladder), name, heat.case, precision, device)
-                        jobs.append(Job(heat.ladder, name, heat.case, precision))
+                        prepare_case(ops.operation(heat.ladder), entry.name, heat.case, entry.precision, device)
+                        jobs.append(Job(heat.ladder, entry.name, heat.case, entry.precision))
         with ThreadPoolExecutor(1) as pool:
             compiling = pool.submit(precompile, jobs, device)
             for precision in {job.precision for job in jobs}:
@@ -78,15 +78,14 @@ def measure(*heats: Heat) -> list[Measurement]:
     """
     operation = ops.operation(heats[0].ladder)
     peaks.measure_ceilings()
-    with warnings.catch_warnings(action="ignore", category=FallbackWarning):
-        try:
+    try:
+        _release(heats)
+        fitted = [_fit(operation, heat, 1 / len(heats)) for heat in heats]
+        timed = _time(operation, [heat._replace(case=case) for heat, (case, _) in zip(heats, fitted, strict=True)])
+    finally:
+        with suppress(RuntimeError):
             _release(heats)
-            fitted = [_fit(operation, heat, 1 / len(heats)) for heat in heats]
-            timed = _time(operation, [heat._replace(case=case) for heat, (case, _) in zip(heats, fitted, strict=True)])
-        finally:
-            with suppress(RuntimeError):
-                _release(heats)
-    found = []
+    found: list[Measurement] = []
     for heat, (_, why), rows in zip(heats, fitted, timed, strict=True):
         if why:
             note = f"shrunk from {heat.case.shape} {why}"
@@ -123,8 +122,8 @@ def _has_peers(heat: Heat) -> bool:
     return any(entry.kind == "peer" for entry in heat.entries) and not contenders.torch_problem()
 
 
-def _plan(operation: Operation, entry: Entry, case: Case, arrays: Sequence[GpuArray]) -> list[Launch]:
-    return plan_case(operation, entry.name, case, entry.precision, gpu_device(0), arrays, 0)[1]
+def _plan(operation: Operation, entry: Entry, case: Case) -> Plan:
+    return prepare_case(operation, entry.step, case, entry.precision, gpu_device(0))
 
 
 def _peer(operation: Operation, entry: Entry) -> Peer:
@@ -135,14 +134,9 @@ def bytes_needed(operation: Operation, entries: Sequence[Entry], device: Device,
     """The memory for the rotated arrays of a heat, and for the scratch of all its steps."""
     sizes = [operation.bytes_moved(case, precision) for precision in {entry.precision for entry in entries}]
     total = sum(size * timing.copies_to_rotate(size, device.l2_bytes) for size in sizes)
-    shapes = (*operation.input_shapes(case.shape), operation.output_shape(case))
-    for name, precision, kind in entries:
-        if kind == "step":
-            scratch = Scratch(GpuArray.placeholder)
-            arrays = scratch.serve([GpuArray.placeholder(shape, DTYPES[precision]) for shape in shapes])
-            with suppress(Exception):  # it fails again, into its row, when it is measured
-                plan_case(operation, name, case, precision, device, arrays)
-            total += scratch.nbytes
+    for entry in (entry for entry in entries if entry.kind == "step"):
+        with suppress(Exception):  # it fails again, into its row, when it is measured
+            total += prepare_case(operation, entry.step, case, entry.precision, device).workspace_bytes
     return total
 
 
@@ -165,7 +159,7 @@ def _longest_launch_ms(operation: Operation, entries: Sequence[Entry], case: Cas
         for entry in (entry for entry in entries if entry.precision == precision):
             with suppress(Exception):  # it fails again, into its row, when it is measured
                 if entry.kind == "step":
-                    ms = contenders.longest_launch_ms(partial(_plan, operation, entry, case), workload)
+                    ms = contenders.longest_launch_ms(_plan(operation, entry, case), workload)
                 else:
                     ms = contenders.try_peer(_peer(operation, entry), workload).first_ms
                 longest = max(longest, ms)
@@ -207,13 +201,12 @@ def _try(operation: Operation, heat: Heat, entry: Entry, workload: Workload) -> 
                 return replace(row, note=problem), None
             trial = contenders.try_peer(peer, workload)
         else:
-            if entry.name != AUTO and (
-                lacking := missing_features(operation.step(entry.name).features, workload.device, 0)
-            ):
-                return replace(row, note=f"{workload.device.name} lacks {lacking}"), None
-            step = plan_case(operation, entry.name, heat.case, entry.precision, workload.device, None, 0)[0]
-            row = replace(row, **_about(operation, entry, step))
-            trial = contenders.try_launches(partial(_plan, operation, entry, heat.case), workload)
+            shapes = operation.input_shapes(heat.case.shape)
+            if entry.name != AUTO and (obstacle := obstacle_to(operation.step(entry.step), shapes, workload.device)):
+                return replace(row, note=obstacle), None  # its fallback's time would not be its own
+            plan = _plan(operation, entry, heat.case)
+            row = replace(row, **_about(operation, entry, plan.step))
+            trial = contenders.try_launches(plan, workload)
         if trial.first_ms <= timing.SLOW_MS:
             trial.stopwatch.prepare(timing.calls_per_round(trial.first_ms))
     except Exception as problem:  # whatever one kernel does, the others still get their times
@@ -240,6 +233,7 @@ def _about(operation: Operation, entry: Entry, step: Step) -> dict[str, Any]:
         "predecessor": None if automatic else step.predecessor,
         "ceiling": _ceiling(operation, tensor_cores),
         "code_hash": fingerprint(step),
+        "note": "it has its own reference, but its rate counts all the ladder's work" if step.reference else "",
     }
 
 

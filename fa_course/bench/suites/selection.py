@@ -8,7 +8,7 @@ import numpy as np
 
 from fa_course import ops
 from fa_course.bench.results.rows import Measurement, Shape
-from fa_course.kernels.step import DTYPES
+from fa_course.kernels.step import DTYPES, Step
 from fa_course.ops import AUTO, Benchmark, Case, Operation
 
 
@@ -18,6 +18,11 @@ class Entry(NamedTuple):
     name: str
     precision: str
     kind: str = "step"
+    own: Step | None = None  # a learner's step, which no ladder knows by its name
+
+    @property
+    def step(self) -> str | Step:
+        return self.own or self.name
 
 
 class Heat(NamedTuple):
@@ -34,6 +39,8 @@ class Heat(NamedTuple):
     def blank(self, entry: Entry, **known: Any) -> Measurement:
         """An entry's row, without a time."""
         shape, options = self.case.shape, dict(self.case.options)
+        if entry.own:
+            known = {"own": True, "predecessor": entry.own.predecessor, **known}
         return Measurement(self.ladder, entry.name, shape, entry.precision, options, entry.kind, **known)
 
 
@@ -114,34 +121,50 @@ def with_predecessors(heat: Heat) -> Heat:
     """The heat, with the steps added that its own are compared with."""
     operation = ops.operation(heat.ladder)
     entries = list(heat.entries)
-    for name, precision, kind in heat.entries:
-        if kind == "step" and name in operation.steps and (earlier := operation.steps[name].predecessor):
-            if earlier in operation.steps:
-                own = precision if precision in operation.steps[earlier].precisions else None
-                entries += _step_entries(operation, heat.case, [earlier], own)
+    for entry in heat.entries:
+        step = _step_of(operation, entry)
+        if step and (earlier := step.earlier) and earlier.name not in (other.name for other in entries):
+            # A step that brings a new precision is held against its predecessor as that one is usually run.
+            follows = entry.precision in earlier.precisions and (step.own or len(step.precisions) > 1)
+            entries += _step_entries(operation, heat.case, [earlier], entry.precision if follows else None)
     return heat._replace(entries=in_order(operation, entries))
 
 
 def in_order(operation: Operation, entries: Iterable[Entry]) -> tuple[Entry, ...]:
-    """Entries once each: the steps in lesson order, then `AUTO`, then the peers."""
+    """Entries once each: the steps in lesson order, then `AUTO`, then the peers. A learner's follows its model."""
     order = [*operation.steps, AUTO, *(peer.name for peer in operation.peers)]
 
-    def place(entry: Entry) -> tuple[bool, bool, int]:
-        return entry.kind == "peer", entry.precision == "fp16", order.index(entry.name) if entry.name in order else -1
+    def place(entry: Entry) -> tuple[bool, bool, int, bool]:
+        name = entry.own.packaged.name if entry.own else entry.name
+        return (
+            entry.kind == "peer",
+            entry.precision != "fp32",
+            order.index(name) if name in order else -1,
+            bool(entry.own),
+        )
 
     return tuple(sorted(dict.fromkeys(entries), key=place))
 
 
+def _step_of(operation: Operation, entry: Entry) -> Step | None:
+    return entry.own or operation.steps.get(entry.name) if entry.kind == "step" else None
+
+
 def _takes(operation: Operation, entry: Entry, case: Case) -> bool:
-    step = operation.steps.get(entry.name) if entry.kind == "step" else None
+    step = _step_of(operation, entry)
     return step is None or (entry.precision in step.precisions and operation.takes(step, case))
 
 
-def _step_entries(operation: Operation, case: Case, names: Iterable[str], precision: str | None) -> list[Entry]:
+def _step_entries(operation: Operation, case: Case, steps: Iterable[str | Step], precision: str | None) -> list[Entry]:
     """Those of some steps that take a case."""
-    own = {name: step.precision for name, step in operation.steps.items()}
-    entries = [Entry(name, precision or own.get(name, "fp32")) for name in names]
-    return [entry for entry in entries if _takes(operation, entry, case)]
+
+    def entry(given: str | Step) -> Entry:
+        if given == AUTO:
+            return Entry(AUTO, precision or "fp32")
+        step = operation.step(given)
+        return Entry(step.name, precision or step.precision, own=step if step.own else None)
+
+    return [one for one in map(entry, steps) if _takes(operation, one, case)]
 
 
 def _peer_entries(operation: Operation, names: Sequence[str], steps: Sequence[Entry]) -> list[Entry]:
@@ -151,7 +174,7 @@ def _peer_entries(operation: Operation, names: Sequence[str], steps: Sequence[En
 
 
 def _choose_steps(
-    operation: Operation, case: Case, names: list[str] | None, precision: str | None, usual: Sequence[Entry] | None
+    operation: Operation, case: Case, names: list[Any] | None, precision: str | None, usual: Sequence[Entry] | None
 ) -> list[Entry]:
     listed = [entry for entry in usual or () if entry.kind == "step" and precision in (None, entry.precision)]
     if names is None:
@@ -165,7 +188,7 @@ def _choose_steps(
             refused = operation.refusal(step, shapes, operation.validate(*shapes, **case.options)[1]) or precision
             able = ", ".join(entry.name for entry in _step_entries(operation, case, operation.steps, precision))
             raise ValueError(
-                f"step {name!r} does not take {refused}: " + (f"use one of {able}" if able else "none does")
+                f"step {step.name!r} does not take {refused}: " + (f"use one of {able}" if able else "none does")
             )
         chosen += found
     return chosen
@@ -184,13 +207,13 @@ def _choose_peers(operation: Operation, peers: Any, steps: list[Entry], usual: S
 
 
 def _default_case(
-    operation: Operation, standard: list[Heat], steps: list[str] | None, precision: str | None, options: Mapping
+    operation: Operation, standard: list[Heat], steps: list[Any] | None, precision: str | None, options: Mapping
 ) -> Case:
     """The first standard case that has these options and these steps."""
     fitting = [heat for heat in standard if make_case(operation, heat.case.shape, options) == heat.case]
     for heat in fitting:
         there = {entry.name for entry in heat.entries if precision in (None, entry.precision)}
-        if there and there >= set(steps or ()):
+        if there and there >= {step.packaged.name if isinstance(step, Step) else step for step in steps or ()}:
             return heat.case
     return fitting[0].case if fitting else make_case(operation, standard[0].case.shape, options)
 
@@ -215,11 +238,15 @@ def _listed(argument: str, given: Any) -> list[Any]:
     return list(given)
 
 
-def _step_names(operation: Operation, steps: Any) -> list[str]:
-    names = [getattr(step, "name", step) for step in _listed("steps", steps)]
-    if not names:
+def _step_names(operation: Operation, given: Any) -> list[str | Step]:
+    """Packaged steps by name, and a learner's as they are."""
+    steps = dict.fromkeys(one if one == AUTO else operation.step(one) for one in _listed("steps", given))
+    if not steps:
         raise ValueError("steps is empty: name at least one, or leave it out")
-    return [name if name == AUTO else operation.step(name).name for name in names]
+    names = [getattr(step, "name", step) for step in steps] + [peer.name for peer in operation.peers]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise ValueError(f"two of the steps and peers are named {twice[0]!r}: give each a name of its own")
+    return [step if isinstance(step, Step) and step.own else name for step, name in zip(steps, names, strict=False)]
 
 
 def _shapes(operation: Operation, given: Any) -> list[Shape]:

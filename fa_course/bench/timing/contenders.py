@@ -1,20 +1,17 @@
 """What takes part in a benchmark: the launches of a step, or a call of PyTorch."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, partial
 from typing import Any, NamedTuple
 
-from fa_course.kernels.step import Launch
 from fa_course.ops import Error, Peer
-from fa_course.runtime import GpuArray, interop
+from fa_course.runtime import GpuArray, Plan, interop
 
 from . import stopwatch
 from .stopwatch import GraphStopwatch, Queue, Replay
-from .workload import Scratch, Workload
-
-Plan = Callable[[Sequence[GpuArray]], Sequence[Launch]]  # from the inputs and the output
+from .workload import Workload
 
 
 class Trial(NamedTuple):
@@ -28,23 +25,16 @@ class Trial(NamedTuple):
 
 def try_launches(plan: Plan, workload: Workload) -> Trial:
     """Run a plan once and check its result."""
-    scratch = Scratch()
-
-    @cache
-    def launches(turn: int) -> Sequence[Launch]:
-        return plan(scratch.serve(workload.sets[turn]))
-
-    watch = GraphStopwatch(lambda number: stopwatch.run(*launches(number % len(workload.sets))))
-    launches(0)
+    watch = stopwatch.stopwatch_of(*workload.bind(plan))
     watch.prepare(1)
     workload.poison()
     first_ms = stopwatch.elapsed_ms(partial(watch.queue, 0))
-    return Trial(watch, first_ms, workload.check(), scratch.nbytes)
+    return Trial(watch, first_ms, workload.check(plan.step), plan.workspace_bytes)
 
 
 def longest_launch_ms(plan: Plan, workload: Workload) -> float:
     """The time of the longest single launch of a plan."""
-    launches = plan(workload.sets[0])
+    launches = workload.bind(plan)[0]
     stopwatch.stopwatch_of(launches).prepare(1)
     return max(stopwatch.elapsed_ms(partial(stopwatch.run, launch)) for launch in launches)
 

@@ -41,6 +41,7 @@ def environment() -> Environment:
             versions[package] = metadata.version(package)
     device = gpu_device(0)
     limits = {**asdict(device), "compute_capability": list(device.compute_capability)}
+    del limits["ordinal"]
     return Environment(device.name, datetime.now(UTC).strftime(DATE_FORMAT), versions, limits)
 
 

@@ -7,6 +7,7 @@ from fa_course.ops import Case, Operation
 
 LAUNCH_LIMIT_MS = 500.0  # Windows resets a GPU after 2 s, and an estimate can be low
 SMALL_FLOPS, SMALL_BYTES = 1e8, 2**24  # a problem that is quick for any kernel on any GPU
+EMULATED_FLOPS, EMULATED_BYTES = 2**24, 2**19
 REPEATING_AXES = ("batch", "heads")  # halving these leaves the same problem, fewer times
 
 
@@ -20,6 +21,15 @@ def halved(operation: Operation, case: Case) -> Case | None:
                 operation.output_shape(smaller)
                 return smaller
     return None
+
+
+def small(operation: Operation, case: Case) -> Case:
+    """The case, halved until the emulator and a float64 reference take a moment over it."""
+    while operation.flops(case) > EMULATED_FLOPS or operation.bytes_moved(case, "fp32") > EMULATED_BYTES:
+        if not (smaller := halved(operation, case)):
+            break
+        case = smaller
+    return case
 
 
 def fit_memory(operation: Operation, case: Case, needed: Callable[[Case], int], room: float) -> Case:

@@ -1,7 +1,6 @@
 """A problem's arrays on the GPU, and the check of a result against float64."""
 
 import math
-from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,44 +10,17 @@ from fa_course.bench import timing
 from fa_course.bench.results.rows import Shape
 from fa_course.hardware import Device
 from fa_course.kernels.common import strided_copy
-from fa_course.kernels.step import DTYPES, Launch, round_up
-from fa_course.ops import Case, Error, Operation, error
-from fa_course.runtime import GpuArray
+from fa_course.kernels.step import DTYPES, Launch, Step, round_up
+from fa_course.ops import Case, Error, Operation, dispatch, error
+from fa_course.runtime import GpuArray, Plan
 
-from . import probes, stopwatch
+from . import probes, sizing, stopwatch
 
 ALIGNMENT = 256  # bytes, as an allocation of its own would have
 
 
 class WrongResult(RuntimeError):
     """A kernel's result is not the reference's, so its time would mean nothing."""
-
-
-class Scratch:
-    """The memory that a plan asks for. Each plan after the first is handed the same arrays again."""
-
-    def __init__(self, allocate: Callable[[Shape, Any], GpuArray] = GpuArray.empty) -> None:
-        self.allocate = allocate
-        self.arrays: list[GpuArray] = []
-        self.handed_out = 0
-
-    @property
-    def nbytes(self) -> int:
-        return sum(array.nbytes for array in self.arrays)
-
-    def serve(self, arrays: Sequence[GpuArray]) -> list[GpuArray]:
-        """The arrays for one plan, such that its `scratch` comes from here."""
-        self.handed_out = 0
-        return [self._adopt(array) for array in arrays]
-
-    def _adopt(self, array: GpuArray) -> GpuArray:
-        return GpuArray(array.pointer, array.shape, array.dtype, owner=array.owner, allocate=self._next)
-
-    def _next(self, shape: Shape, dtype: np.dtype) -> GpuArray:
-        if self.handed_out == len(self.arrays):
-            self.arrays.append(self.allocate(shape, dtype))
-        self.handed_out += 1
-        return self._adopt(self.arrays[self.handed_out - 1])
 
 
 def rotated(shape: Shape, dtype: Any, copies: int, seed: int) -> list[GpuArray]:
@@ -83,6 +55,12 @@ class Workload:
         """The output of the first set, which is the one that is checked."""
         return self.sets[0][-1]
 
+    def bind(self, plan: Plan) -> list[list[Launch]]:
+        """A plan's launches on each set. They share one workspace."""
+        sets = [dict(zip((*plan.inputs, *plan.outputs), arrays, strict=False)) for arrays in self.sets]
+        memory = plan.memory(sets[0])
+        return [plan.bind(memory | arrays) for arrays in sets]
+
     def poison(self, *others: GpuArray) -> None:
         """Fill the output with NaN, so that an element that is never written cannot pass."""
         for array in (self.out, *others):
@@ -97,21 +75,36 @@ class Workload:
             found.append((check.output, self.operation.reference(*parts, **check.options)))
         return found
 
-    def error_of(self, out: GpuArray) -> Error:
-        """Compare parts of a result with float64, after a scan of all of it for NaN and infinity."""
+    def scan(self, out: GpuArray) -> None:
+        """Refuse a result that has any NaN or infinity."""
         if out.shape != self.out.shape:
             raise WrongResult(f"its result has shape {out.shape}, and not {self.out.shape}")
         self.count.fill_bytes(0, stopwatch.stream())
         stopwatch.run(probes.striding(probes.count_nonfinite, out, self.count))
         if bad := int(self.count.to_host()[0]):
             raise WrongResult(f"{bad:,} of its {out.size:,} results are NaN, infinite or never written")
+
+    def error_of(self, out: GpuArray) -> Error:
+        """Compare parts of a result with float64, after a scan of all of it."""
+        self.scan(out)
         got = np.concatenate([fetch(out[index]).ravel() for index, _ in self.expected])
         return error(got, np.concatenate([values.ravel() for _, values in self.expected]))
 
-    def check(self) -> Error:
-        """The error of the first set's output, which must be within the operation's tolerance."""
-        found, allowed = self.error_of(self.out), self.operation.tolerance(self.precision, self.case)
-        if not found.within(allowed):
+    def check(self, step: Step) -> Error:
+        """The error of the first set's output, which must be within the operation's tolerance.
+
+        A step's own reference cannot be asked for part of a result, so that step is checked on a small case.
+        """
+        case = self.case
+        if step.reference is None:
+            found = self.error_of(self.out)
+        else:
+            self.scan(self.out)
+            case = sizing.small(self.operation, case)
+            inputs = self.operation.make_inputs(case, self.precision)
+            result = dispatch.call(self.operation, inputs, step, None, **case.options)
+            found = error(result, self.operation.expected(step, case, inputs))
+        if not found.within(allowed := self.operation.tolerance(self.precision, case)):
             raise WrongResult(
                 f"its error against float64 is {found.relative:.1e} (worst element {found.absolute:.1e}), "
                 f"and {allowed.relative:.1e} ({allowed.absolute:.1e}) is allowed"

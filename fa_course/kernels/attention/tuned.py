@@ -46,6 +46,7 @@ from fa_course.kernels.attention.parts.quick_softmax import (
     round_weights,
     try_beside_values,
 )
+from fa_course.kernels.attention.parts.saved_tiles import saved_settings as saved_settings
 from fa_course.kernels.attention.parts.tile_choices import H100, Tiles, shipped_tiles
 from fa_course.kernels.common.constants import LOG2_E
 from fa_course.kernels.common.warp import ALL_LANES, WARP

@@ -14,10 +14,10 @@ STEPS = ladder(
     Step("register_tiles", 16, "a patch of outputs a thread; 16-byte moves", "coarsened8", {"vectors"}),
     Step("double_buffered", 16, "fetch the next tiles while multiplying these", "register_tiles", {"vectors"},
          ("fp32", "fp16")),
-    Step("tensor_cores", 18, "a warp multiplies 16 x 16 fragments", "double_buffered", {"vectors", "tensor_cores"},
-         ("fp16",), fallback="double_buffered"),
+    Step("tensor_cores", 18, "a warp multiplies 16 x 16 fragments", "double_buffered", {"vectors"}, ("fp16",),
+         "double_buffered", requires={"tensor_cores"}),
     Step("async_pipeline", 21, "tiles two turns ahead, fragments one step ahead", "tensor_cores",
-         {"vectors", "tensor_cores", "async_copy"}, ("fp16",), fallback="double_buffered"),
+         {"vectors", "async_copy"}, ("fp16",), "tensor_cores", requires={"tensor_cores"}),
 )
 # fmt: on
 

@@ -25,7 +25,7 @@ from fa_course.kernels.matmul import tensor_cores
 from fa_course.kernels.matmul.parts.grid import over_output_tiles
 from fa_course.kernels.matmul.parts.pieces import fetch_vectors, fetch_whole, stash
 from fa_course.kernels.matmul.tensor_cores import FRAGMENT, LARGE, STATIC_BYTES, VECTOR, write_fragment
-from fa_course.kernels.step import Launch
+from fa_course.kernels.step import Launch, warn_of_fallback
 
 ROWS, COLUMNS, DEPTH, PATCH, _ = LARGE
 THREADS = LARGE.threads
@@ -134,8 +134,16 @@ def fits(k: int, n: int, device: Device) -> bool:
     return k % VECTOR == n % VECTOR == 0 and device.shared_bytes_per_block >= SHARED_BYTES + STATIC_BYTES
 
 
+def obstacle(shapes: list[tuple], device: Device) -> str | None:
+    k, n = shapes[1][-2:]
+    if not fits(0, 0, device):
+        return f"{device.name} lacks the shared memory for {STAGES} stages"
+    return None if fits(k, n, device) else f"rows of {k} and {n} values are not both whole vectors of {VECTOR}"
+
+
 def plan(a: Array, b: Array, out: Array, device: Device) -> list[Launch]:
-    if not fits(b.shape[1], b.shape[2], device):
+    if why := obstacle([a.shape, b.shape], device):  # only when planned by hand: `fa.matmul` has fallen back by now
+        warn_of_fallback(why, "async_pipeline", "tensor_cores")
         return tensor_cores.plan(a, b, out, device)
     whole = not (a.shape[1] % ROWS or a.shape[2] % DEPTH or b.shape[2] % COLUMNS)
     return over_output_tiles(kernel(whole), (a, b, out), (ROWS, COLUMNS), THREADS, SHARED_BYTES)

@@ -1,0 +1,207 @@
+"""`fa.compare`: steps side by side in one table. Are they right, what do they do, and how fast are they?"""
+
+import math
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from . import ops
+from .bench import Results
+from .bench.suites import api, selection
+from .bench.timing import sizing
+from .emulator import KernelError, Trace
+from .kernels.step import FallbackWarning, Step
+from .ops import Case, Error, Operation, dispatch
+from .reports import compiler_report
+from .reports.compiling import default_case
+from .table import Cell, Row, Table
+
+COUNTERS: dict[str, Callable[[Trace], float]] = {
+    "launches": lambda trace: len(trace.launches),
+    "global loads, requests": lambda trace: trace.global_load_requests,
+    "global loads, sectors": lambda trace: trace.global_load_sectors,
+    "global stores, sectors": lambda trace: trace.global_store_sectors,
+    "shared memory, requests": lambda trace: trace.shared_load_requests + trace.shared_store_requests,
+    "bank conflicts": lambda trace: trace.bank_conflicts,
+    "barriers": lambda trace: trace.barriers,
+    "shuffles": lambda trace: trace.shuffles,
+    "atomics": lambda trace: trace.atomics,
+    "FLOPs": lambda trace: trace.flops,
+    "tensor-core products": lambda trace: trace.mmas,
+    "shared bytes a block": lambda trace: trace.shared_bytes,
+}
+
+
+@dataclass(frozen=True)
+class Column:
+    """What was found of one step. A step that is not `right` has a `fault`, and is neither compiled nor timed."""
+
+    step: Step
+    error: Error | None  # the worst, against float64
+    fault: str | None
+    trace: Trace | None
+    report: Any = None  # a `CompilerReport`, or a `MissingReport`
+
+    @property
+    def right(self) -> bool:
+        return self.fault is None
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """It displays as a table. `comparison["padded"]` is one step's `Column`, and `times` are their `Results`."""
+
+    columns: tuple[Column, ...]
+    times: Results
+    precision: str
+    traced: Case
+    timed: Case
+
+    def __getitem__(self, key: int | str | Step) -> Column:
+        if isinstance(key, int):
+            return self.columns[key]
+        by_name = {column.step.name: column for column in self.columns}
+        if (name := getattr(key, "name", key)) not in by_name:
+            raise KeyError(f"{name!r} was not compared: use one of {', '.join(by_name)}")
+        return by_name[name]
+
+    def _table(self) -> Table:
+        sections = {
+            "Result, against float64": self._verdicts(),
+            f"Counters, emulated at {_words(self.traced)}": self._counters(),
+            "Compiled": self._resources(),
+            f"Time at {_words(self.timed)}": self._times(),
+        }
+        rows: list[Row] = []
+        for title, section in sections.items():
+            lines: list[Row] = [[f"  {label}", *cells] for label, cells in section if any(cell.text for cell in cells)]
+            if lines:
+                rows += [[Cell(title, heading=True), *[""] * len(self.columns)], *lines]
+        header = ["", *(column.step.name for column in self.columns)]
+        return Table(f"{self.columns[0].step.ladder}, {self.precision}", header, rows, 1, list(self._notes()))
+
+    def _verdicts(self) -> Iterator[tuple[str, list[Cell]]]:
+        yield "verdict", [Cell("right" if c.right else "WRONG", alert=not c.right) for c in self.columns]
+        yield "relative error", [Cell(_error_in_words(column.error)) for column in self.columns]
+
+    def _counters(self) -> Iterator[tuple[str, list[Cell]]]:
+        for label, read in COUNTERS.items():
+            counts = [read(column.trace) if column.trace else None for column in self.columns]
+            if any(counts) and (label != "launches" or max(filter(None, counts)) > 1):
+                yield label, _bars(counts, "{:,}")
+
+    def _resources(self) -> Iterator[tuple[str, list[Cell]]]:
+        readings = {
+            "registers a thread": lambda r: Cell(str(r.registers)),
+            "spilled bytes a thread": lambda r: Cell(f"{r.stack_bytes:,}", alert=r.stack_bytes > 0),
+            "occupancy": lambda r: Cell(f"{r.occupancy:.0%}", r.occupancy),
+            "occupancy limited by": lambda r: Cell(r.limited_by),
+        }
+        for label, read in readings.items():
+            yield label, [read(column.report) if column.report else Cell("") for column in self.columns]
+
+    def _times(self) -> Iterator[tuple[str, list[Cell]]]:
+        rows = [self.times[c.step.name] if c.step.name in self.times else None for c in self.columns]
+        yield "ms", _bars([row.ms if row else None for row in rows], "{:.3g}")
+        if (last := rows[-1]) and any(rows[:-1]):
+            yield f"speed over {last.name}", [Cell(f"{last.ms / row.ms:.2f}x" if row else "") for row in rows]
+
+    def _notes(self) -> Iterator[str]:
+        for column in self.columns:
+            name = column.step.name
+            yield from f"{name} is wrong {column.fault}".splitlines() if column.fault else ()
+            yield from (f"{name}: {warning}" for warning in (column.trace.warnings if column.trace else ()))
+        if report := next((column.report for column in self.columns if column.report), None):
+            yield f"Compiled for {report.architecture}{', as recorded' * report.recorded}."
+        if lacking := [c.step.name for c in self.columns if c.right and c.report is not None and not c.report]:
+            yield f"Registers of {', '.join(lacking)}: they take NVIDIA's compiler. See `fa-course doctor`."
+        yield from [f"Times: {self.times.caption}."] * bool(self.times)
+        yield from (f"No time for {row.name}: {row.note}." for row in self.times.missing)
+
+    def __repr__(self) -> str:
+        return self._table().text()
+
+    def _repr_html_(self) -> str:
+        return self._table().html()
+
+
+def compare(*steps: Step | str, shape: Any = None, precision: str | None = None, **options: Any) -> Comparison:
+    """Check, count, compile and time some steps of one ladder. A step alone is compared with its predecessor.
+
+    At least one is a `Step`, and the others may be names. `shape` is the problem to time: by default the first that
+    the ladder's benchmarks have for the step. Counters come from a small version of it, and the check uses ragged
+    shapes too. Other keywords are options of the ladder's function, such as `causal=True`.
+    """
+    first = next((step for step in steps if isinstance(step, Step)), None)
+    if first is None:
+        raise TypeError(
+            'compare needs at least one Step, to know the ladder: fa.compare(fa.step("attention", "padded"))'
+        )
+    operation = ops.operation(first.ladder)
+    chosen = [
+        operation.step(step) for step in (steps if len(steps) > 1 or not first.earlier else (first, first.earlier))
+    ]
+    shape = default_case(first).shape if shape is None else shape
+    heats = selection.select(operation.name, chosen, shape, None, False, precision, options)
+    if len(heats) > 1:
+        raise ValueError(f"shape is {shape}: compare takes one shape. For several, use fa.benchmark")
+    (heat,) = heats
+    precisions = {entry.name: entry.precision for entry in heat.entries}
+    traced = sizing.small(operation, heat.case)
+    columns = tuple(
+        _column(operation, step, precisions[step.name], traced, heat.case) for step in dict.fromkeys(chosen)
+    )
+    right = tuple(entry for entry in heat.entries if any(c.right and c.step.name == entry.name for c in columns))
+    times = api.run([heat._replace(entries=right)]) if right else Results()
+    return Comparison(columns, times, " and ".join(dict.fromkeys(precisions.values())), traced, heat.case)
+
+
+def _column(operation: Operation, step: Step, precision: str, traced: Case, timed: Case) -> Column:
+    """Run a step on the case that is counted and then on ragged ones, as far as its first fault."""
+    ragged = _ragged_cases(operation, step, traced.options) if step.own else []  # the course's have their tests
+    counted, worst = None, Error(0, 0)
+    for case in (traced, *ragged):
+        inputs = operation.make_inputs(case, precision)
+        try:
+            with warnings.catch_warnings(action="ignore", category=FallbackWarning):
+                result, trace = dispatch.trace_call(operation, step, inputs, **case.options)
+        except KernelError as error:
+            return Column(step, None, f"at {_words(case)}. {_without_path(error)}", counted)
+        counted = counted or trace
+        found, allowed = ops.error(result, operation.expected(step, case, inputs)), operation.tolerance(precision, case)
+        worst = max(worst, found)
+        if not found.within(allowed):
+            how = f"its worst element is off by {found.absolute:.1e}, where {allowed.absolute:.1e} is allowed"
+            if math.isinf(found.absolute):
+                how = "some of its results are NaN, infinite or never written"
+            elif found.absolute <= allowed.absolute:
+                how = f"its relative error is {found.relative:.1e}, where {allowed.relative:.1e} is allowed"
+            return Column(step, found, f"at {_words(case)}: {how}.", counted)
+    return Column(
+        step, worst, None, counted, compiler_report(step, shape=timed.shape, precision=precision, **timed.options)
+    )
+
+
+def _ragged_cases(operation: Operation, step: Step, options: Mapping[str, Any]) -> list[Case]:
+    """The operation's first check cases that the step takes, with the options that were asked for."""
+    cases = [Case(case.shape, options) for case in operation.check_cases]
+    return [case for case in cases if operation.takes(step, case)][:2]
+
+
+def _bars(values: Sequence[float | None], pattern: str) -> list[Cell]:
+    largest = max(filter(None, values), default=1)
+    return [Cell("") if value is None else Cell(pattern.format(value), value / largest) for value in values]
+
+
+def _error_in_words(error: Error | None) -> str:
+    return "" if error is None else "not finite" if math.isinf(error.relative) else f"{error.relative:.1e}"
+
+
+def _without_path(error: KernelError) -> str:
+    where = f"\nLine {error.line}: {error.source}" if error.source else ""
+    return f"{error.kind}: {error.message}{where}\n{error.fix}".strip()
+
+
+def _words(case: Case) -> str:
+    return " ".join([str(case.shape), *(name if on is True else f"{name}={on}" for name, on in case.options.items())])
