@@ -29,7 +29,7 @@ from .outline import digest, outline
 # What counts by its name alone: libraries, and the parts of the course that carry a launch and do not shape it.
 LIBRARIES = {"cuda", "llvmlite", "ml_dtypes", "numba", "numba_cuda", "numpy", "torch"}
 PLUMBING_PACKAGES = {"emulator", "ops", "runtime"}
-PLUMBING = {"Device", "Launch", "Step", "constant", "default_device", "scratch"}
+PLUMBING = {"Device", "Launch", "Step", "constant", "default_device", "scratch", "warn_of_fallback"}
 
 _GENERATED = {"_abc_impl", "_asdict", "_make", "_replace"}  # what Python adds to a class, beside its _special_ names
 _unreadable: dict[int, tuple[Any, str]] = {}  # each is kept alive, so that no other object gets its id

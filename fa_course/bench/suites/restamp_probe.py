@@ -23,6 +23,7 @@ import numpy as np
 
 import fa_course as fa
 from fa_course.hardware import Device
+from fa_course.kernels.step import DTYPES
 from fa_course.ops.dispatch import plan_case
 from fa_course.runtime import GpuArray, compiler
 
@@ -75,34 +76,37 @@ def compiler_that_echoes() -> Iterator[None]:
         yield
 
 
-@contextmanager
-def numbered_buffers(names: dict[int, str]) -> Iterator[None]:
-    """Gives each placeholder an address of its own, and names each table after its contents."""
-    numbers, plain = itertools.count(1), GpuArray.placeholder
+class Buffers:
+    """Arrays with made-up addresses, from which a launch's arguments can be told apart."""
 
-    def placeholder(*args: Any, **more: Any) -> GpuArray:
-        array = plain(*args, **more)
-        array.pointer = next(numbers) * APART
-        return array
+    def __init__(self) -> None:
+        self.names: list[str | None] = [None]
+        self.scratches = itertools.count()
 
-    def new_constant(like: GpuArray, make: Any, *args: Any) -> GpuArray:
+    def new(self, shape: tuple[int, ...], dtype: Any, name: str | None = None) -> GpuArray:
+        self.names.append(name)
+        return GpuArray((len(self.names) - 1) * APART, tuple(shape), np.dtype(dtype), allocate=self.new)
+
+    def table(self, make: Any, *args: Any) -> GpuArray:
         table = make(*args)
-        array = placeholder(table.shape, table.dtype)
-        names[array.pointer // APART] = f"table {digest(table.tobytes())}"
-        return array
+        return self.new(table.shape, table.dtype, f"table {digest(table.tobytes())}")
 
-    with mock.patch.multiple(GpuArray, create=True, placeholder=staticmethod(placeholder), new_constant=new_constant):
-        yield
+    def describe(self, value: Any) -> Any:
+        if isinstance(value, tuple):
+            return [self.describe(item) for item in value]
+        if not isinstance(value, GpuArray):
+            return np.asarray(value).dtype.name, np.asarray(value).tobytes().hex()
+        number, offset = divmod(value.pointer, APART)
+        self.names[number] = self.names[number] or f"scratch {next(self.scratches)}"  # in the order of their use
+        return self.names[number], offset, value.dtype.name, value.shape, value.strides
 
 
-def planned(job: dict[str, Any], device: Device, names: dict[int, str]) -> tuple[str, list[Any]]:
+def planned(job: dict[str, Any], device: Device, buffers: Buffers) -> tuple[str, list[Any]]:
     """This version's own stamp for a job's code, and the job's launches."""
-    dtype, shape = {"fp32": np.float32, "fp16": np.float16}[job["precision"]], tuple(job["shape"])
+    dtype, shape = DTYPES[job["precision"]], tuple(job["shape"])
 
     def operands(*shapes: tuple[int, ...]) -> list[GpuArray]:
-        arrays = [GpuArray.placeholder(one, dtype) for one in shapes]
-        names.update({array.pointer // APART: f"operand {number}" for number, array in enumerate(arrays)})
-        return arrays
+        return [buffers.new(one, dtype, f"operand {number}") for number, one in enumerate(shapes)]
 
     if not job["step"]:
         probes, recorded = (importlib.import_module(f"fa_course.bench.{name}") for name in ("probes", "recorded"))
@@ -115,20 +119,13 @@ def planned(job: dict[str, Any], device: Device, names: dict[int, str]) -> tuple
     return importlib.import_module("fa_course.bench.hashing").step_hash(fa.step(job["ladder"], job["step"])), launches
 
 
-def argument(value: Any, names: dict[int, str]) -> Any:
-    if not isinstance(value, GpuArray):
-        return np.asarray(value).dtype.name, np.asarray(value).tobytes().hex()
-    number, offset = divmod(value.pointer, APART)
-    scratches = sum(name.startswith("scratch") for name in names.values())
-    return names.setdefault(number, f"scratch {scratches}"), offset, value.dtype.name, value.shape, value.strides
-
-
 def answer(job: dict[str, Any], fingerprint: Any) -> dict[str, Any]:
     """A launch's "kernel" is all that the compiler is given, or its machine code if `job["compile"]` lists it."""
     device = Device(**job["device"] | {"compute_capability": tuple(job["device"]["compute_capability"])})
-    names: dict[int, str] = {}
-    with empty_cache(), numbered_buffers(names):  # the user's cache may hold tiles that a search chose
-        stamp, launches = planned(job, device, names)
+    buffers = Buffers()
+    # The user's cache may hold tiles that a search chose.
+    with empty_cache(), mock.patch.object(GpuArray, "new_constant", buffers.table):
+        stamp, launches = planned(job, device, buffers)
     described = []
     for number, launch in enumerate(launches):
         recipe = launch.kernel, compiler.signature_of(launch.args), device.compute_capability
@@ -138,7 +135,7 @@ def answer(job: dict[str, Any], fingerprint: Any) -> dict[str, Any]:
             with compiler_that_echoes():
                 kernel = f"{fingerprint(launch.kernel)} {digest(compiler.cubin(*recipe))}"
         grid, block = ([*map(int, np.atleast_1d(size)), 1, 1][:3] for size in (launch.grid, launch.block))
-        arguments = [argument(value, names) for value in launch.args]
+        arguments = buffers.describe(tuple(launch.args))
         sizes = {"grid": grid, "block": block, "shared memory": int(launch.shared_bytes), "arguments": arguments}
         described.append(sizes | {"kernel": kernel})
     return {"stamp": stamp, "launches": described}
