@@ -322,6 +322,47 @@ def test_two_models_run_on_two_steps(tiny, tokens):
     assert 1e-5 < fa.error(rounded(tokens).logits.detach(), stock).relative < 5e-3  # float16's error
 
 
+CELL = """
+from fa_course.kernels.attention import masked_fp32
+
+def plan(q, k, v, out, device, scale=None, causal=False, query_offset=0):
+    return masked_fp32.plan(q, k, v, out, device, scale * {sharpness}, causal, query_offset)
+
+mine = fa.step("attention", "masked_fp32").replace(name="mine", plan=plan)
+model.set_attn_implementation(fa.register_attention(step=mine))
+"""
+
+
+def test_a_learners_step_runs_in_gpt2_and_an_edit_reaches_the_loaded_model(tiny, tokens, torch):
+    model, other = tiny(), tiny()
+    notebook = {"fa": fa, "model": model}
+    stock = both(model, lambda m: m(tokens).logits)[1]
+    unscaled = both(tiny(scale_attn_weights=False), lambda m: m(tokens).logits)[1]
+    assert fa.error(unscaled, stock).relative > 0.1
+    with torch.no_grad():
+        exec(CELL.format(sharpness=1), notebook)
+        other.set_attn_implementation(fa.register_attention(step=notebook["mine"]))
+        assert_close(model(tokens).logits, stock)
+        exec(CELL.format(sharpness=8**0.5), notebook)  # undoes the scale of 1 / sqrt(d)
+        assert_close(model(tokens).logits, unscaled)
+        assert_close(other(tokens).logits, stock)
+
+
+def test_a_chosen_step_is_told_the_position_of_each_new_token(tiny, tokens, monkeypatch):
+    model, offsets = tiny(), []
+
+    def spy(*qkv, **options):
+        offsets.append(options["query_offset"])
+        return fa.attention(*qkv, **options)
+
+    settings = {"max_new_tokens": 3, "min_new_tokens": 3, "do_sample": False}
+    stock = both(model, lambda m: m.generate(tokens, **settings))[1]
+    monkeypatch.setattr(huggingface, "attention", spy)
+    model.set_attn_implementation(fa.register_attention(step=fa.step("attention", "masked_fp32").replace(name="mine")))
+    assert model.generate(tokens, **settings).tolist() == stock.tolist()
+    assert offsets[::2] == [0, 7, 8]
+
+
 def test_a_step_has_one_name_that_transformers_takes(tiny, tokens):
     name = fa.register_attention(step="flash_v1")
     assert name == fa.register_attention(step="flash_v1") != fa.register_attention() == "fa_course"
