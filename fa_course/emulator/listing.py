@@ -11,7 +11,7 @@ from html import escape
 from typing import NamedTuple
 
 from fa_course.emulator import markup
-from fa_course.emulator.result import Counters, FunctionSource, LaunchInfo, Location, Trace
+from fa_course.emulator.counters import Counters, FunctionSource, Itemized, LaunchInfo, Location
 
 LONG_LISTING = 70  # lines; a longer listing keeps only the lines of its device functions that touch memory
 HEADER = (("", "", "sectors/", "bank"), ("access", "requests", "request", "conflicts"))
@@ -65,7 +65,7 @@ def accesses(counters: Counters) -> list[Access]:
     return found
 
 
-def as_text(trace: Trace) -> str:
+def as_text(trace: Itemized) -> str:
     """The listing in plain ASCII, but for the kernel's own characters."""
     busy, quiet = _functions(trace)
     gutter = _Gutter(trace)
@@ -82,7 +82,7 @@ def as_text(trace: Trace) -> str:
     return "\n".join(line.rstrip() for line in lines).strip("\n")
 
 
-def as_html(trace: Trace) -> str:
+def as_html(trace: Itemized) -> str:
     """The listing for a notebook, with wasteful accesses tinted."""
     busy, quiet = _functions(trace)
     gutter = _Gutter(trace)
@@ -107,7 +107,7 @@ def as_html(trace: Trace) -> str:
 class _Gutter:
     """The columns left of the source. One that would be empty for the whole trace is left out."""
 
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: Itemized) -> None:
         cells = [access.cells() for counters in trace.by_line.values() for access in accesses(counters)]
         self.widths = {
             column: max(len(row[column]) for row in (*HEADER, *cells))
@@ -133,7 +133,7 @@ def _html_row(row: Row, gutter: str) -> tuple[str, str]:
     return html, tint or (markup.AMBER if row.warned else markup.GREY if row.access else "")
 
 
-def _functions(trace: Trace) -> tuple[list[FunctionSource], list[FunctionSource]]:
+def _functions(trace: Itemized) -> tuple[list[FunctionSource], list[FunctionSource]]:
     """The functions to list, and the device functions to fold away because they have nothing beside them."""
     noted = _noted_lines(trace)
     busy, quiet = [], []
@@ -146,19 +146,19 @@ def _functions(trace: Trace) -> tuple[list[FunctionSource], list[FunctionSource]
     return busy, quiet
 
 
-def _is_kernel(trace: Trace, source: FunctionSource) -> bool:
+def _is_kernel(trace: Itemized, source: FunctionSource) -> bool:
     return any(launch.kernel == source.name for launch in trace.launches)
 
 
-def _noted_lines(trace: Trace) -> set[Location]:
+def _noted_lines(trace: Itemized) -> set[Location]:
     return {location for location, counters in trace.by_line.items() if accesses(counters)} | _warned_lines(trace)
 
 
-def _warned_lines(trace: Trace) -> set[Location]:
+def _warned_lines(trace: Itemized) -> set[Location]:
     return {Location(warning.file, warning.line) for warning in trace.warnings}
 
 
-def _rows(trace: Trace, sources: list[FunctionSource], whole: bool = False) -> Iterator[Row]:
+def _rows(trace: Itemized, sources: list[FunctionSource], whole: bool = False) -> Iterator[Row]:
     whole = whole or sum(len(source.lines) for source in sources) <= LONG_LISTING
     for position, source in enumerate(sources):
         if position:
@@ -166,7 +166,7 @@ def _rows(trace: Trace, sources: list[FunctionSource], whole: bool = False) -> I
         yield from _function_rows(trace, source, whole or _is_kernel(trace, source))
 
 
-def _function_rows(trace: Trace, source: FunctionSource, whole: bool) -> Iterator[Row]:
+def _function_rows(trace: Itemized, source: FunctionSource, whole: bool) -> Iterator[Row]:
     lines = textwrap.dedent("\n".join(line.rstrip() for line in source.lines)).split("\n")
     noted, warned = _noted_lines(trace), _warned_lines(trace)
     definition = next((i for i, line in enumerate(lines) if line.lstrip().startswith("def ")), 0)
@@ -200,7 +200,7 @@ def _quiet_summary(quiet: list[FunctionSource]) -> str:
     return f"Device functions with no memory traffic: {', '.join(dict.fromkeys(source.name for source in quiet))}"
 
 
-def _launches(trace: Trace) -> list[str]:
+def _launches(trace: Itemized) -> list[str]:
     counted = Counter(_describe(launch) for launch in trace.launches)
     return [text if count == 1 else f"{text} ({count} launches)" for text, count in counted.items()] or ["No launches."]
 
@@ -229,7 +229,7 @@ def _totals(heading: str, groups: Mapping[str, Counters]) -> tuple[list[str], li
     return header, rows, [column > 0 for column in used]
 
 
-def _other_work(trace: Trace) -> list[str]:
+def _other_work(trace: Itemized) -> list[str]:
     counts = {
         "FLOPs": trace.flops,
         "tensor-core products": trace.mmas,

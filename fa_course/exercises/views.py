@@ -2,20 +2,17 @@
 
 import inspect
 import re
-import sys
 import textwrap
 from collections.abc import Callable
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from markdown_it import MarkdownIt
 
 from fa_course.emulator import markup
+from fa_course.notebook import notebook
 
 from .task import Task, call_with_sizes, describe, number
-
-if TYPE_CHECKING:
-    from .verdict import Line, Reading, Verdict
 
 GREEN, BLUE, GREY, ORANGE = "0,158,115", "47,128,208", "128,128,128", "213,94,0"
 COUNTED = "block|request|sector|wavefront|barrier|shuffle|load|store|read|write|byte|atomic|element|product|FMA"
@@ -41,19 +38,14 @@ HEADLINES = {
 }
 
 
-def _shell() -> Any:
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    return shell if hasattr(shell, "kernel") else None
-
-
 def current_cell() -> int | None:
     """The number of the notebook cell that is running."""
-    return shell.execution_count if (shell := _shell()) else None
+    return shell.execution_count if (shell := notebook()) else None
 
 
 def show(text: str, html: str, in_a_terminal: str = "") -> None:
     """Display in a notebook, and print anywhere else."""
-    if _shell():
+    if notebook():
         from IPython.display import display
 
         display({"text/plain": text, "text/html": html}, raw=True)
@@ -101,7 +93,7 @@ def _source(function: Callable[..., Any]) -> str:
     return f"def {function.__name__}{inspect.Signature(bare)}:\n{body.rstrip()}"
 
 
-def verdict_text(verdict: "Verdict") -> str:
+def verdict_text(verdict: Any) -> str:
     parts = [_headline(verdict), verdict.message]
     if verdict.line:
         parts.append(f"    {_place(verdict.line)}: {verdict.line.text}")
@@ -109,7 +101,7 @@ def verdict_text(verdict: "Verdict") -> str:
     return "\n".join(filter(None, parts))
 
 
-def verdict_html(verdict: "Verdict") -> str:
+def verdict_html(verdict: Any) -> str:
     parts = [_prose(verdict.message)]
     if verdict.line:
         parts.append(_code([verdict.line.text], f"{_place(verdict.line)}:  "))
@@ -120,15 +112,15 @@ def verdict_html(verdict: "Verdict") -> str:
     return _panel(_headline(verdict), [*parts, *map(_prose, filter(None, texts)), timing], colour)
 
 
-def _headline(verdict: "Verdict") -> str:
+def _headline(verdict: Any) -> str:
     return f"{verdict.exercise}: {HEADLINES[verdict.kind]}"
 
 
-def _place(line: "Line") -> str:
+def _place(line: Any) -> str:
     return f"line {line.number} of {line.file}" if line.file else f"line {line.number}"
 
 
-def _reading(reading: "Reading") -> str:
+def _reading(reading: Any) -> str:
     budget = reading.budget
     spent = _singular(f"{number(reading.value)} {budget.what}")
     return f"{'Met' if reading.met else 'Missed'}: {spent} (budget: {budget.bound})."

@@ -35,8 +35,10 @@ def times(results: Results, step: Step | str | None = None, *, title: str = "") 
     groups = [[row for row in results if (row.ladder, row.case) == case] for case in cases]
     sizes = [len(rows) + 0.3 for rows in groups]
     baseline = measured.predecessor(results, name)
+    twice = name and baseline and len({row.precision for row in results.filter(baseline)}) > 1
+    rival = f"{baseline} in the same precision" if twice else baseline
     gains = [_gain(rows, name, baseline) for rows in groups]
-    headline = f"{name} is {gains[0]} than {baseline}" if len(groups) == 1 and gains[0] else "Time for one call"
+    headline = f"{name} is {gains[0]} than {rival}" if len(groups) == 1 and gains[0] else "Time for one call"
     canvas = new_figure(title or literal(headline), 0.55 + 0.65 * len(groups) + BAR_INCHES * sum(sizes))
     axes = canvas.subplots(len(groups), squeeze=False, height_ratios=sizes)[:, 0]
     for ax, rows, gain in zip(axes, groups, gains, strict=True):
@@ -95,7 +97,8 @@ def _gain(rows: Sequence[Measurement], step: str | None, baseline: str | None) -
     if step is None or baseline is None or step not in both or baseline not in both:
         return ""
     ratio = both.speedup(step, baseline)
-    return f"{number(max(ratio, 1 / ratio))}× {'faster' if ratio >= 1 else 'slower'}"
+    estimated = any(row.origin == "estimated" for row in both.filter(step, baseline))
+    return "an estimated " * estimated + f"{number(max(ratio, 1 / ratio))}× {'faster' if ratio >= 1 else 'slower'}"
 
 
 def _bars(

@@ -18,6 +18,7 @@ from matplotlib.patches import Patch
 from PIL import Image
 
 from fa_course.emulator import markup
+from fa_course.notebook import notebook
 
 from .style import LINES, MUTED, STYLE, WIDTH, literal
 
@@ -25,12 +26,6 @@ IMAGE_DPI, SCREEN_DPI = 192, 106  # more pixels than the page needs, for sharp s
 PALETTE_SIZE = 64
 
 Bundle = tuple[dict[str, Any], dict[str, Any]]  # data and metadata, each by MIME type
-
-
-def _notebook() -> Any:
-    """The IPython shell, if this is a notebook's kernel."""
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    return shell if hasattr(shell, "kernel") else None
 
 
 class Output:
@@ -44,7 +39,7 @@ class Output:
 
     def show(self) -> Self:
         """Send it to the notebook, if there is one."""
-        if shell := _notebook():
+        if shell := notebook():
             from IPython.display import publish_display_data
 
             for data, metadata in self.bundles():
@@ -53,7 +48,7 @@ class Output:
         return self
 
     def _ipython_display_(self) -> None:
-        shell = _notebook()
+        shell = notebook()
         if shell and (self._shown_in is None or self._shown_in is not shell.displayhook.exec_result):
             self.show()
 
@@ -68,7 +63,7 @@ class View(Output):
         return [({"text/html": self.html, "text/plain": self.text}, {})]
 
     def show(self) -> Self:
-        if not _notebook():
+        if not notebook():
             encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
             print(self.text.encode(encoding, "replace").decode(encoding))
         return super().show()

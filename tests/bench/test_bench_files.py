@@ -73,16 +73,16 @@ def test_a_file_cut_anywhere_is_called_truncated(tmp_path, encoding):
         (TEXT.replace('"version":1', '"version":2').replace('"rows"', '"table"'), "version 2, newer .* Upgrade"),
         (TEXT.encode("cp1252"), "not UTF-8 text"),
         ('{"cells": []}', "not a results file"),
-        (TEXT.replace("2026-01-02T", "01/02/2026 "), "run 0 has 'date'"),
+        (TEXT.replace("2026-01-02T", "01/02/2026 "), r"runs\[0\].date"),
         ("[1]", "not a results file"),
         ("[" * 100_000, "nested too deeply"),
         (TEXT.replace('"step":"naive",', '"step":"naive"'), "not valid JSON .* line 8"),
-        (TEXT.replace("[8.1,", '["8,1",'), "row 1 has 'rounds' set to .* numbers above 0"),
-        (TEXT.replace("[8.1,", "[NaN,"), "row 1 has 'rounds'"),
-        (TEXT.replace("[8.1,", "[0,"), "row 1 has 'rounds'"),
-        (TEXT.replace('"shape":[1,4,512,64],', ""), "row 4 has no 'shape'"),
-        (TEXT.replace('"run":0', '"run":1'), "row 1 needs a 'run' below 1"),
-        (TEXT.replace(',"run":0', ""), "row 1 needs a 'run'"),
+        (TEXT.replace("[8.1,", '["8,1",'), r"Expected `float`, got `str` .*rows\[0\].rounds\[0\]"),
+        (TEXT.replace("[8.1,", "[NaN,"), r"rows\[0\].rounds"),
+        (TEXT.replace("[8.1,", "[0,"), r"> 0.* .*rows\[0\].rounds"),
+        (TEXT.replace('"shape":[1,4,512,64],', ""), r"missing required field `shape` .*rows\[3\]"),
+        (TEXT.replace('"run":0', '"run":1'), r"rows\[0\]` needs a 'run' below 1"),
+        (TEXT.replace(',"run":0', ""), r"rows\[0\]` needs a 'run'"),
         (TEXT.replace('"run":0', '"run":0,"rounds":[1]'), "two different values for 'rounds'"),
     ],
     ids=lambda value: value[:25] if len(value) < 60 else "",
@@ -102,6 +102,28 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         storage.load(FIXTURE).save(path)
     assert list(tmp_path.iterdir()) == [path] and path.read_text(encoding="utf-8") == "old"
+
+
+def test_an_estimate_is_never_saved_or_shown_as_a_recorded_time(tmp_path):
+    naive, coalesced = storage.load(FIXTURE).measurements[:2]
+    results = Results.of([naive, replace(coalesced, origin="estimated", own=True, axes=tuple("bhnd"), place=0)])
+    text = storage.as_json(results)
+    assert [row["name"] for row in json.loads(text)["rows"]] == ["naive"] and load(tmp_path, text) == results
+    assert "Estimated for Example GPU, not measured" in results.caption and "Recorded on" in results.caption
+    assert "coalesced (yours, estimated)" in repr(results) and not results.filter("coalesced").recorded
+    rows = read_csv(results, tmp_path / "table.csv")
+    assert [(row["origin"], row["recorded"]) for row in rows] == [("recorded", "True"), ("estimated", "False")]
+
+
+def test_a_ratio_is_shown_only_with_the_row_that_it_is_against():
+    results = storage.load(FIXTURE)
+    naive, coalesced = results["naive"], results["coalesced"]
+    assert "4.00x" not in repr(coalesced) and "0.50x" not in repr(coalesced)
+    shown = repr(results.filter("coalesced"))
+    assert all(text in shown for text in ("\nnaive ", "4.00x", "\nPyTorch SDPA", "0.50x", "against the row above"))
+    in_fp16 = replace(naive, precision="fp16", rounds=(18.0,))
+    assert "4.00x" not in repr(Results.of([in_fp16, coalesced]))
+    assert "coalesced against naive in fp32" in repr(Results.of([naive, in_fp16, coalesced]))
 
 
 def read_csv(results, path):

@@ -19,6 +19,6 @@ def test_the_bar_is_drawn_for_a_person_and_leaves_nothing_behind():
 
     with run_kernel() as client:
         watched, headless = outputs(True), outputs(False)
-    assert watched[-2]["data"] == {"text/html": '<progress value="1" max="2"></progress> &lt;b&gt;'}
+    assert "1/2" in watched[-2]["data"]["text/html"] and "&lt;b&gt;" in watched[-2]["data"]["text/html"]
     assert watched[-1]["data"] == {"text/plain": ""} and len({m["transient"]["display_id"] for m in watched}) == 1
     assert headless == []

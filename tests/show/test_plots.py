@@ -8,6 +8,7 @@ from matplotlib.text import Text
 import fa_course as fa
 from fa_course import ops
 from fa_course.bench.results.rows import Environment
+from fa_course.bench.suites.describe import described
 from fa_course.emulator import Counters
 
 PLOTS = {
@@ -162,3 +163,18 @@ def test_auto_names_its_step_only_if_it_ran_the_same_one_at_every_size(plot):
     assert "auto (unfused)" in drawn("unfused", "unfused")
     mixed = drawn("wide_vectorized", "unfused")
     assert "auto" in mixed and "unfused" not in mixed and "wide_vectorized" not in mixed
+
+
+@pytest.mark.parametrize("name", ["padded", r"$\mine$"])
+def test_a_learners_step_has_its_own_bar_line_and_colour(name):
+    shapes = [(16, 8, n, 64) for n in (512, 1024)]
+    rows = [row(step, 2.0, shape) for step in ("naive", "vectorized", "padded", "sdpa") for shape in shapes]
+    rows += [row(name, 1.0, shape, own=True, predecessor="padded") for shape in shapes]
+    both = results(*map(described, rows))
+    sweep = fa.show.sweep(both, "n")
+    lines = sweep.figure.axes[0].lines
+    assert len({line.get_color() for line in lines}) == len(lines) == 5 and lines[-1].get_label().endswith(" (yours)")
+    ladder = fa.show.ladder(both, "padded")
+    fills = [bar.get_facecolor() for bar in ladder.figure.axes[0].patches]
+    assert len(fills) == 5 and fills.count(fills[3]) == 1
+    assert sweep.png() and ladder.png() and fa.show.sweep(both, "n", against=name).png()

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
-from . import tables
+from . import schema, tables
 
 Shape = tuple[int, ...]
 Origin = Literal["measured", "recorded", "estimated"]
@@ -300,9 +300,7 @@ class Results:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write JSON that `fa.load_results` reads, or a table for spreadsheets if the name ends in .csv."""
-        from . import storage
-
-        storage.save(self, path)
+        schema.save(self, path)
 
     def __repr__(self) -> str:
         return tables.of_results(self).text()

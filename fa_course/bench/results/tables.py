@@ -70,11 +70,15 @@ def _with_their_rivals(results: Any) -> Any:
 
 def _ratio_notes(rows: Sequence[Any], earlier: dict[int, Any], peers: dict[int, Any]) -> list[str]:
     """Which row each ratio is against. A predecessor is named unless it is the row above."""
-    pairs = [(row, earlier[id(row)], rows[position - 1] if position else None) for position, row in enumerate(rows)]
-    apart = [f"{r.name} against {e.name} in {e.precision}" for r, e, above in pairs if e and e is not above]
-    usual = ["against the row above"] * any(other and other is above for _, other, above in pairs)
+    groups: dict[str, dict[str, None]] = {}
+    for above, row in zip([None, *rows], rows, strict=False):
+        if other := earlier[id(row)]:
+            target = "the row above" if other is above else f"{other.name} in {other.precision}"
+            groups.setdefault(target, {})[row.name + " (yours)" * row.own] = None
+    usual = ["against the row above"] * bool(groups.pop("the row above", None))
+    apart = [f"{', '.join(names)} against {target}" for target, names in groups.items()]
     rivals = dict.fromkeys(f"{peer.label or peer.name} in {peer.precision}" for peer in peers.values() if peer)
-    notes = ["vs predecessor: " + ", but ".join(filter(None, [*usual, "; ".join(dict.fromkeys(apart))]))]
+    notes = ["vs predecessor: " + ", but ".join(filter(None, [*usual, "; ".join(apart)]))]
     return notes * bool(usual or apart) + ["vs PyTorch: against " + " and ".join(rivals)] * bool(rivals)
 
 
