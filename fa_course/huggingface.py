@@ -112,7 +112,7 @@ def attend(q: Any, k: Any, v: Any, windows: list[Window], scale: float | None, s
         k, v = k[:, :, start:stop], v[:, :, start:stop]
     q, k, v = q.contiguous(), k.contiguous(), v.contiguous()
     # A step that was asked for is told where the newest token stands: it may have a window of its own.
-    placed = q.shape[2] == 1 and step is not None and "masks" in _checked(step).features
+    placed = q.shape[2] == 1 and step is not None and _checked(step).takes_option("query_offset")
     if offset >= stop - 1 and not placed:  # even the first query sees every key
         return attention(q, k, v, scale=scale, step=step)
     return attention(q, k, v, causal=True, query_offset=min(offset, stop - 1) - start, scale=scale, step=step)
