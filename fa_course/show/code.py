@@ -10,7 +10,6 @@ from collections.abc import Iterator, Sequence
 from html import escape
 from typing import Any, NamedTuple
 
-from fa_course import ops
 from fa_course.emulator import Trace, markup
 from fa_course.emulator.listing import as_html, as_text
 from fa_course.kernels.step import Step
@@ -56,15 +55,18 @@ def source(code: Any, *names: str, folded: bool = False) -> View:
 def diff(code: Any, *names: str, against: Any = None, context: int = 3, folded: bool = False) -> View:
     """What changed from `against` to `code`, with `context` unchanged lines around each change.
 
-    `against` is a step's predecessor unless you give another step, its name, or anything that `source` takes. `names`
-    limits the comparison to some functions or constants.
+    `against` is a step's predecessor (for your own, the step that you made it from) unless you give another step, its
+    name, or anything that `source` takes. `names` limits the comparison to some functions or constants.
     """
     if against is None:
-        if not isinstance(code, Step) or code.predecessor is None:
+        if not isinstance(code, Step) or code.earlier is None:
             raise ValueError(f"{_whole(code).title} has no predecessor: say what to compare it with, as against=...")
-        against = code.predecessor
+        against = code.earlier
     if isinstance(against, str) and isinstance(code, Step):
-        against = ops.step(code.ladder, against)
+        known = {**code.family, **({code.parent.name: code.parent} if code.parent else {})}
+        if against not in known:
+            raise ValueError(f"against is {against!r}, and {code.ladder} has no such step: use {', '.join(known)}")
+        against = known[against]
     new = [line for part in _read(code, names) for line in part.lines]
     old = [line for part in _read(against, names, missing_ok=True) for line in part.lines]
     rows, text = [], []
@@ -88,7 +90,7 @@ def _titled(title: str, detail: str, block: str, text: str, folded: bool) -> Vie
 
 def _whole(code: Any) -> Code:
     if isinstance(code, Step):
-        return Code(f"{code.ladder}/{code.name}.py", code.source.splitlines())
+        return Code(f"your step {code.name}" if code.own else f"{code.ladder}/{code.name}.py", code.source.splitlines())
     if isinstance(code, str):
         raise TypeError(f'the code to show is the text {code!r}: pass a function, or fa.step("attention", "naive")')
     function = getattr(code, "py_func", code)

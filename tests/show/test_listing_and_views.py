@@ -141,3 +141,14 @@ def test_bad_calls_name_the_fix(call, message):
 def test_source_follows_a_name_that_the_module_imports():
     assert "VECTOR = 8" in fa.show.source(fa.step("matmul", "async_pipeline"), "VECTOR").text
     assert "def longest_first" in fa.show.source(fa.step("attention", "masked_fp32"), "longest_first").text
+
+
+def test_a_learners_step_is_compared_with_the_step_that_it_came_from():
+    mine = fa.step("attention", "padded").replace(name="<b>mine", swap={"PAD": 0})
+    shown = fa.show.diff(mine)
+    assert "From attention/padded.py to your step <b>mine (lines added: 1, removed: 1)" in shown.text
+    assert "+ PAD = 0" in shown.text and "&lt;b&gt;mine" in shown.html and "<b>mine" not in shown.html
+    second = mine.replace(name="second", swap={"PAD": 8})
+    assert "- PAD = 0\n+ PAD = 8" in fa.show.diff(second).text and "PAD = 8" in fa.show.source(second, "PAD").text
+    with pytest.raises(ValueError, match=r"no such step: use .*vectorized"):
+        fa.show.diff(mine, against="vectorised")
