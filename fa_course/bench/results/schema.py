@@ -91,7 +91,7 @@ def save(results: Any, path: str | os.PathLike[str]) -> None:
 def as_json(results: Any) -> str:
     """The text of a results file. Each row is one line, so that a diff shows which rows changed."""
     lists: dict[str, list[Any]] = {"runs": [], "rows": []}
-    usual = {field.name: field.default for field in structs.fields(Row)[:-1]} | {"options": {}}
+    usual: dict[str, Any] = {field.name: field.default for field in structs.fields(Row)[:-1]} | {"options": {}}
     for row in (*results, *results.missing):
         defaults = usual | {"label": row.name}
         fields = {name: getattr(row, name) for name in usual if getattr(row, name) != defaults[name]}

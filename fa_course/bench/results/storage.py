@@ -75,7 +75,7 @@ def _run(run: schema.Run, where: str) -> Source:
 
 
 def _row(row: schema.Row, runs: list[Source], origin: Origin, where: str) -> Measurement:
-    fields = asdict(row) | {"label": row.name if row.label is None else row.label}
+    fields: dict[str, Any] = asdict(row) | {"label": row.name if row.label is None else row.label}
     run = fields.pop("run")
     if (run is None and row.rounds) or (run is not None and run >= len(runs)):
         raise ValueError(f"`{where}` needs a 'run' below {len(runs)}, which says what GPU it was measured on.")
