@@ -12,13 +12,20 @@ Iterating gives only rows that have a time. What was asked for and has none is i
 import math
 import os
 import statistics
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from . import schema, tables
+from msgspec import Meta
 
-Shape = tuple[int, ...]
+from . import saving, tables
+
+# The bounds are checked when a file is read.
+Whole = Annotated[int, Meta(ge=0)]
+Number = Annotated[float, Meta(ge=0, le=sys.float_info.max)]
+Positive = Annotated[float, Meta(gt=0, le=sys.float_info.max)]
+Shape = tuple[Whole, ...]
 Origin = Literal["measured", "recorded", "estimated"]
 
 DATE_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
@@ -86,17 +93,17 @@ class Measurement:
     kind: str = "step"  # or "peer", "kernel" for a learner's own, or "demo"
     step: str | None = None  # the step that ran
     label: str = ""  # for a legend: "padded", "auto (tuned)" or "PyTorch eager"
-    rounds: tuple[float, ...] = ()  # ms a call, in each round
-    flops: float = 0.0  # the arithmetic that the problem needs
-    bytes_moved: int = 0  # the least memory traffic that the problem needs
+    rounds: tuple[Positive, ...] = ()  # ms a call, in each round
+    flops: Number = 0.0  # the arithmetic that the problem needs
+    bytes_moved: Whole = 0  # the least memory traffic that the problem needs
     ceiling: str = ""  # what limits it: "copy", "fp32" or "tensor"
-    error: float | None = None  # relative L2 error against float64
-    max_error: float | None = None  # the largest error of one element
-    extra_bytes: int | None = None  # peak memory beside the inputs and the output
+    error: Number | None = None  # relative L2 error against float64
+    max_error: Number | None = None  # the largest error of one element
+    extra_bytes: Whole | None = None  # peak memory beside the inputs and the output
     predecessor: str | None = None
-    vs_predecessor: float | None = None  # the predecessor's time over this one, from the same run
+    vs_predecessor: Positive | None = None  # the predecessor's time over this one, from the same run
     peer: str | None = None  # the main PyTorch rival in this precision
-    vs_pytorch: float | None = None  # that rival's time over this one, from the same run
+    vs_pytorch: Positive | None = None  # that rival's time over this one, from the same run
     shrunk_from: Shape | None = None  # the shape asked for, if it was too big for the GPU
     code_hash: str | None = None
     note: str = ""
@@ -300,7 +307,7 @@ class Results:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write JSON that `fa.load_results` reads, or a table for spreadsheets if the name ends in .csv."""
-        schema.save(self, path)
+        saving.save(self, path)
 
     def __repr__(self) -> str:
         return tables.of_results(self).text()

@@ -1,21 +1,59 @@
-"""Reading a results file. schema.py says what it holds, and writes it."""
+"""Reading a results file. Every later release must go on reading version 1.
+
+Unknown fields are ignored, so that a later release can add some.
+"""
 
 import json
 import os
+from dataclasses import fields
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 from msgspec.structs import asdict
 
-from . import schema, tables
-from .rows import DATE_FORMAT, Ceilings, Environment, Measurement, Origin, Results
-from .schema import FORMAT, UTF8_MARK, VERSION, as_json, save
+from . import tables
+from .rows import DATE_FORMAT, Ceilings, Environment, Measurement, Origin, Positive, Results, Whole
+from .saving import FORMAT, NOT_IN_A_ROW, REQUIRED, UTF8_MARK, VERSION, as_json, save
 
 __all__ = ["FORMAT", "UTF8_MARK", "VERSION", "as_json", "load", "save"]
 
 Source = tuple[Environment, Ceilings | None]
+
+# A row has the fields of a `Measurement`, and the number of its run. One that a file leaves out is UNSET.
+_TYPES = {field.name: field.type for field in fields(Measurement) if field.name not in NOT_IN_A_ROW} | {
+    "options": dict[str, bool | int | Annotated[float, msgspec.Meta(ge=-1e308, le=1e308)] | str],
+    "run": Whole,
+}
+Row: Any = msgspec.defstruct(
+    "Row",
+    [(name, kind) if name in REQUIRED else (name, kind, msgspec.UNSET) for name, kind in _TYPES.items()],
+    kw_only=True,
+)
+
+
+class Rates(msgspec.Struct):
+    copy_gbs: Positive
+    fp32_tflops: Positive
+    tensor_tflops: Positive | None = None
+    sources: dict[str, str] = {}
+
+
+class Run(msgspec.Struct):
+    gpu: str
+    date: str
+    versions: dict[str, str] = {}
+    device: dict[str, Any] = {}
+    ceilings: Rates | None = None
+
+
+class File(msgspec.Struct):
+    version: Annotated[int, msgspec.Meta(ge=1, le=VERSION)]
+    runs: list[Run]
+    rows: list[Row]
+    estimates: list[Row] = []
+    notes: list[str] = []
 
 
 def load(path: str | os.PathLike[str]) -> Results:
@@ -55,16 +93,16 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _results(document: Any) -> Results:
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise ValueError(f'it is not a results file, which has "format": "{FORMAT}".')
-    if (version := msgspec.convert(document, schema.Version).version) > VERSION:
+    if isinstance(version := document.get("version"), int | float) and version > VERSION:
         raise ValueError(f"it has format version {version:g}, newer than this release's {VERSION}. Upgrade fa-course.")
-    file = msgspec.convert(document, schema.File, strict=False)  # some tools write every number as 1.0
+    file = msgspec.convert(document, File, strict=False)  # some tools write every number as 1.0
     runs = [_run(run, f"$.runs[{i}]") for i, run in enumerate(file.runs)]
     rows = [_row(row, runs, "recorded", f"$.rows[{i}]") for i, row in enumerate(file.rows)]
     rows += [_row(row, runs, "estimated", f"$.estimates[{i}]") for i, row in enumerate(file.estimates)]
     return Results.of(rows, file.notes)
 
 
-def _run(run: schema.Run, where: str) -> Source:
+def _run(run: Run, where: str) -> Source:
     try:  # tools that parse JSON may write a date again in their own time zone
         moment = datetime.fromisoformat(run.date)
         date = (moment.astimezone(UTC) if moment.tzinfo else moment).strftime(DATE_FORMAT)
@@ -74,10 +112,10 @@ def _run(run: schema.Run, where: str) -> Source:
     return environment, Ceilings(**asdict(run.ceilings), environment=environment) if run.ceilings else None
 
 
-def _row(row: schema.Row, runs: list[Source], origin: Origin, where: str) -> Measurement:
-    fields: dict[str, Any] = asdict(row) | {"label": row.name if row.label is None else row.label}
-    run = fields.pop("run")
+def _row(row: Row, runs: list[Source], origin: Origin, where: str) -> Measurement:
+    given = {"label": row.name} | {name: value for name, value in asdict(row).items() if value is not msgspec.UNSET}
+    run = given.pop("run", None)
     if (run is None and row.rounds) or (run is not None and run >= len(runs)):
         raise ValueError(f"`{where}` needs a 'run' below {len(runs)}, which says what GPU it was measured on.")
     environment, ceilings = (None, None) if run is None else runs[run]
-    return Measurement(**fields, environment=environment, ceilings=ceilings, origin=origin)
+    return Measurement(**given, environment=environment, ceilings=ceilings, origin=origin)
