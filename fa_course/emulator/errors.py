@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 ErrorKind = Literal["race", "out_of_bounds", "uninitialized", "barrier", "misaligned", "launch", "limit", "unsupported"]
-WarningKind = Literal["float64", "early_return", "inactive_lane"]
+WarningKind = Literal["float64", "early_return", "inactive_lane", "wont_compile"]
 
 
 class KernelError(Exception):

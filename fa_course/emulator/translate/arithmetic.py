@@ -106,7 +106,12 @@ class Arithmetic:
         return value.code
 
     def warn_float64(self, message: str) -> None:
-        self.program.warnings[self.location] = KernelWarning("float64", message, FLOAT64_FIX, *self.location)
+        self.program.warnings["float64", self.location] = KernelWarning("float64", message, FLOAT64_FIX, *self.location)
+
+    def wont_compile(self, what: str, fix: str) -> None:
+        """Note something that runs here, but that Numba refuses."""
+        warning = KernelWarning("wont_compile", f"Numba cannot compile {what} for a GPU.", fix, *self.location)
+        self.program.warnings.setdefault(("wont_compile", self.location), warning)
 
     def widen(self, dtype: str, *operands: Value) -> list[Value]:
         """Cast operands to one type, and warn if that drags float32 up to float64 by accident."""

@@ -85,6 +85,8 @@ class Assignments(Calls):
             value = self.cast(value, array.kind.dtype)
         elif (value.kind.dtype, value.kind.ndim) != (array.kind.dtype, ndim):
             raise unsupported(f"{value.kind} cannot be assigned to this slice.", "Copy it in a loop.")
+        else:
+            self.wont_compile("the assignment of one array to another", "Copy the elements in a loop.")
         self.emit(f"batch.fill({self.site()}, m, {array.code}.sub(m, {index}), {value.code})")
 
     def update(self, node: ast.AugAssign) -> None:

@@ -71,6 +71,8 @@ class Calls(Expressions):
                 return Value(value.code, replace(value.kind, chosen=dtype == "float64"))
             case Builtin(name=name) if name in registry.RULES:
                 _bind(name, registry.RULES[name], self, *args, **keywords)
+                if name in ("np.exp", "np.sqrt"):
+                    self.wont_compile(f"`{name}`", f"Write `math.{name[3:]}`.")
                 return registry.RULES[name](self, *args, **keywords)
             case Static(value=function) if isinstance(getattr(function, "py_func", None), FunctionType):
                 result = self._device_call(function.py_func, args, keywords)

@@ -61,7 +61,7 @@ class Program:
     sites: dict[tuple[Location, int, Operation], int] = field(default_factory=dict)
     tallies: int = 0
     work: list[Work] = field(default_factory=list)
-    warnings: dict[Location, KernelWarning] = field(default_factory=dict)
+    warnings: dict[tuple[str, Location], KernelWarning] = field(default_factory=dict)
     written: set[str] = field(default_factory=set)  # the origins of all the arrays that the kernel stores to
     shared_starts: dict[Any, int] = field(default_factory=dict)
     static_shared_bytes: int = 0
