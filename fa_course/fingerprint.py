@@ -65,7 +65,8 @@ class _Walk:
             return self.describe(value.__wrapped__)
         if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
             return kind.__name__, str(value.dtype), value.shape, hashlib.sha256(value.tobytes()).hexdigest()
-        if isinstance(value, np.dtype) or (_home(kind) == "numba" and hasattr(kind, "cast_python_value")):
+        numba_type = _home(kind) == "numba" and hasattr(kind, "cast_python_value")
+        if numba_type or _home(kind) == "llvmlite" or isinstance(value, np.dtype):  # their insides are caches
             return "type", _home(kind), str(value)
         return _known_name(value) or self._number(value)
 
@@ -84,9 +85,8 @@ class _Walk:
         if type(value).__name__ == "_Intrinsic":
             return "intrinsic", self._function(value._defn)
         if _known_name(type(value)) == ("fa_course", "Step"):
-            plan = getattr(value, "planner", None) or value.module.plan
-            self.words.update(inspect.signature(plan).parameters)  # a call's options reach it by name
-            return "step", self.describe((plan, tuple(dict(value.settings).items())))
+            self.words.update(value.parameters)  # a call's options reach it by name
+            return "step", self.describe((value.planner, tuple(dict(value.settings).items())))
         try:
             return self.describe(_parts(value))
         except Exception:  # such as an open file

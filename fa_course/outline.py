@@ -45,7 +45,7 @@ def outline(code: CodeType) -> Outline:
     if (node := _definition(code)) is None:
         words = {word for step in program for word in (*_words(step.argval), step.argrepr)}
         words |= {word for inner in _nested(code) for word in _words(inner.co_consts)}
-        whole = [(name,) for name in dict.fromkeys(outside)]
+        whole: list[tuple[str, ...]] = [(name,) for name in dict.fromkeys(outside)]
         return Outline(digest([sys.version, _bytecode(code)]), whole, imports, [], words)
     reader = _Reader()
     # Decorators and defaults have done their work by now, and the live function shows what came of it.

@@ -251,6 +251,22 @@ def test_settings_and_flags_count_and_plumbing_does_not(monkeypatch):
     assert fingerprint(step) != before
 
 
+COMPILING = """
+import fa_course as fa
+from fa_course.fingerprint import fingerprint
+step = fa.step("attention", "async_pipeline")
+before = fingerprint(step)
+assert not fa.compiler_report(step, head_dim=16).recorded
+fa.trace_step("attention", "async_pipeline", *[fa.sample().q[:1, :16]] * 3)
+assert fingerprint(step) == before
+"""
+
+
+@pytest.mark.compiler
+def test_compiling_and_running_change_nothing(tmp_path):
+    subprocess.run([sys.executable, "-c", COMPILING], env=os.environ | {"FA_COURSE_CACHE": str(tmp_path)}, check=True)
+
+
 ALL_STEPS = """
 import sys
 sys.modules["numba_cuda"] = sys.modules["cuda"] = None

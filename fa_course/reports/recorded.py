@@ -2,6 +2,7 @@
 
 import json
 import lzma
+import warnings
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
@@ -32,7 +33,10 @@ def variants(step: Step) -> Iterator[Variant]:
             cases.append(ops.Case(default.shape, {"causal": True}))
     for precision in step.precisions:
         yield from (Variant(step, case, precision, PROFILES["sm_90"]) for case in cases)
-        yield Variant(step, default, precision, PROFILES["sm_75"])
+        oldest = Variant(step, default, precision, PROFILES["sm_75"])
+        with warnings.catch_warnings(action="ignore"):
+            runs = oldest.runner().step is step  # if not, its fallback's report is the one shown
+        yield from [oldest] * runs
 
 
 def path_of(step: Step) -> Path:

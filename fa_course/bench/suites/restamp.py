@@ -188,7 +188,8 @@ def _remember(earlier: recorded.Earlier, stamps: set[Any], now: str | None, verd
         return
     unlike = {tuple(json.loads(record.job)["device"]["compute_capability"]) for record in changed}
     before = {stamp: entry["except"] for stamp, entry in earlier.items() if entry["now"] in stamps}
-    for stamp, exceptions in (before | {stamp: [] for stamp in stamps}).items():
+    before |= dict.fromkeys(stamps, ())
+    for stamp, exceptions in before.items():
         earlier[stamp] = {"now": now, "except": sorted(unlike | set(map(tuple, exceptions)))}
     earlier.pop(now or "", None)
 

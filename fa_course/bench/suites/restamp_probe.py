@@ -14,6 +14,7 @@ import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import fields
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -121,7 +122,8 @@ def planned(job: dict[str, Any], device: Device, buffers: Buffers) -> tuple[str,
 
 def answer(job: dict[str, Any], fingerprint: Any) -> dict[str, Any]:
     """A launch's "kernel" is all that the compiler is given, or its machine code if `job["compile"]` lists it."""
-    device = Device(**job["device"] | {"compute_capability": tuple(job["device"]["compute_capability"])})
+    limits = {one.name: job["device"][one.name] for one in fields(Device) if one.name in job["device"]}
+    device = Device(**limits | {"compute_capability": tuple(limits["compute_capability"])})
     buffers = Buffers()
     # The user's cache may hold tiles that a search chose.
     with empty_cache(), mock.patch.object(GpuArray, "new_constant", buffers.table):
