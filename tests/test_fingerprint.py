@@ -257,7 +257,7 @@ from fa_course.fingerprint import fingerprint
 step = fa.step("attention", "async_pipeline")
 before = fingerprint(step)
 assert not fa.compiler_report(step, head_dim=16).recorded
-fa.trace_step("attention", "async_pipeline", *[fa.sample().q[:1, :16]] * 3)
+fa.trace_step(step, *[fa.sample().q[:1, :16]] * 3)
 assert fingerprint(step) == before
 """
 
