@@ -123,7 +123,8 @@ def planned(job: dict[str, Any], device: Device, buffers: Buffers) -> tuple[str,
 def answer(job: dict[str, Any], fingerprint: Any) -> dict[str, Any]:
     """A launch's "kernel" is all that the compiler is given, or its machine code if `job["compile"]` lists it."""
     limits = {one.name: job["device"][one.name] for one in fields(Device) if one.name in job["device"]}
-    device = Device(**limits | {"compute_capability": tuple(limits["compute_capability"])})
+    limits["compute_capability"] = tuple(limits["compute_capability"])
+    device = Device(**limits)
     buffers = Buffers()
     # The user's cache may hold tiles that a search chose.
     with empty_cache(), mock.patch.object(GpuArray, "new_constant", buffers.table):
