@@ -21,7 +21,7 @@ class Location(NamedTuple):
 class Counters:
     """Counts for a whole launch, for one line or for one array.
 
-    An async copy counts as a global load and as a shared store. Atomics count only under `atomics`.
+    An async copy counts as a global load and as a shared store. Atomics count as neither loads nor stores.
     """
 
     global_load_requests: int = 0
@@ -52,6 +52,15 @@ class Counters:
     mmas: int = 0  # 16 x 16 x 16 tensor-core products, one for each warp; not part of `flops`
     warp_statements: int = 0  # statements executed, once for each warp with an active lane
     active_lanes: int = 0  # the same, once for each active thread
+    global_atomic_requests: int = 0
+    global_atomic_sectors: int = 0
+    global_atomic_bytes: int = 0
+    global_atomic_collisions: int = 0  # lanes whose address a lower lane of the same request also updates
+    global_atomic_chain: int = 0  # the most updates of any one element, which must take turns; summed over the arrays
+    shared_atomic_requests: int = 0
+    shared_atomic_wavefronts: int = 0  # the most lanes in one bank: lanes on one word take turns too
+    shared_atomic_bytes: int = 0
+    shared_atomic_collisions: int = 0
 
     @property
     def shared_load_conflicts(self) -> int:
@@ -80,7 +89,7 @@ class Counters:
 
     @property
     def global_bytes_moved(self) -> int:
-        """Bytes in all the sectors touched, whether or not a cache would have held them."""
+        """Bytes in all the sectors that loads and stores touch, whether or not a cache would have held them."""
         return 32 * (self.global_load_sectors + self.global_store_sectors)
 
     @property

@@ -1,6 +1,6 @@
 """The cost of a memory access: sectors in global memory, wavefronts in shared memory.
 
-Both functions take the byte address of every thread, 32 to a warp, which threads are active, and how many bytes each
+The functions take the byte address of every thread, 32 to a warp, which threads are active, and how many bytes each
 moves. An access is always aligned to its width.
 
 A fragment load arrives as a 16-byte access in which lane `l` holds row `l % 16`, from column `8 * (l // 16)`: four
@@ -90,3 +90,25 @@ def count_wavefronts(addresses: np.ndarray, active: np.ndarray, width: int, is_l
             total += deepest
             ideal += min(deepest, 1)
     return total, ideal
+
+
+@native
+def count_contention(addresses: np.ndarray, active: np.ndarray, width: int) -> tuple[int, int]:
+    """For atomics: the lanes that repeat an address of their warp, and the wavefronts if the memory is shared.
+
+    Nothing is broadcast, so a phase takes as many wavefronts as the most lanes in any one bank.
+    """
+    banks = 128 // width
+    depth = np.empty(banks, np.int64)
+    collisions = wavefronts = 0
+    for first in range(0, len(addresses), banks):
+        depth[:] = 0
+        for thread in range(first, first + banks):
+            if active[thread]:
+                depth[addresses[thread] // width % banks] += 1
+                for lower in range(thread & ~31, thread):
+                    if active[lower] and addresses[lower] == addresses[thread]:
+                        collisions += 1
+                        break
+        wavefronts += depth.max()
+    return collisions, wavefronts

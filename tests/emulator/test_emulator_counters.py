@@ -127,3 +127,25 @@ def test_counters_do_not_depend_on_how_blocks_are_batched(monkeypatch):
     together = trace_staged()
     monkeypatch.setattr("fa_course.emulator.launch.BATCH_THREADS", 64)
     assert trace_staged() == together
+
+
+@pytest.mark.parametrize(
+    "step, sectors, collisions, chain, wavefronts",
+    [(0, 4, 124, 128, 128), (1, 16, 0, 1, 4), (2, 32, 0, 1, 8), (32, 128, 0, 1, 128)],
+)
+def test_atomics_are_counted_with_their_contention(step, sectors, collisions, chain, wavefronts):
+    @cuda.jit
+    def kernel(out, step):
+        bins = cuda.shared.array(4096, float32)
+        bins[cuda.threadIdx.x * step] = 0
+        cuda.syncthreads()
+        cuda.atomic.add(bins, cuda.threadIdx.x * step, 1)
+        cuda.atomic.add(out, cuda.grid(1) * step, 1)
+
+    t = trace(kernel)[2, 64](np.zeros(4096, np.float32), step)
+    out, bins = t.by_array["out"], t.by_array["bins"]
+    assert (out.global_atomic_requests, out.global_atomic_bytes, out.global_atomic_sectors) == (4, 512, sectors)
+    assert (out.global_atomic_collisions, out.global_atomic_chain) == (collisions, chain)
+    assert (bins.shared_atomic_requests, bins.shared_atomic_bytes) == (4, 512)
+    assert (bins.shared_atomic_collisions, bins.shared_atomic_wavefronts) == (collisions, wavefronts)
+    assert (t.atomics, t.global_store_sectors, t.global_bytes_moved, t.shared_load_requests) == (256, 0, 0, 0)

@@ -5,11 +5,13 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from fa_course.emulator import traffic
 from fa_course.emulator.errors import KernelError
 from fa_course.emulator.machine import shadow
 from fa_course.emulator.machine.arrays import Array
 from fa_course.emulator.machine.masks import Mask
 from fa_course.emulator.machine.numbers import from_memory, spread
+from fa_course.emulator.machine.patterns import Place
 from fa_course.emulator.machine.recorder import Site
 from fa_course.emulator.machine.views import Either, Index, View
 from fa_course.emulator.native import native
@@ -48,6 +50,23 @@ def _update(
             memory[element] = value
 
 
+def _count(site: Site, mask: Mask, array: Array, place: Place) -> None:
+    addresses, width, memory = place.addresses(), array.dtype.itemsize, array.memory
+    collisions, wavefronts = traffic.count_contention(addresses, mask.lanes, width)
+    numbers = {"requests": mask.warps, "bytes": mask.count * width, "collisions": collisions}
+    if array.space == "shared":
+        numbers["wavefronts"] = wavefronts
+    else:
+        updates, words = memory.updates, addresses[mask.lanes] >> 2
+        np.add.at(updates, words, 1)
+        longer = max(int(updates[words].max()) - memory.most_updates, 0)
+        memory.most_updates += longer
+        numbers |= {"sectors": traffic.count_sectors(addresses, mask.lanes), "chain": longer}
+    site.count("atomics", mask.count, array.name)
+    for counter, number in numbers.items():
+        site.count(f"{array.space}_atomic_{counter}", number, array.name)
+
+
 def atomic(site: Site, mask: Mask, how: str, array: View, index: Index, value: Any, expected: Any = 0) -> Any:
     """Update an element, and give what it held before."""
     if isinstance(array, Either):
@@ -59,7 +78,7 @@ def atomic(site: Site, mask: Mask, how: str, array: View, index: Index, value: A
     stamp = threads.time << shadow.TIME_SHIFT | 1 << shadow.ATOMIC_SHIFT
     array.claim(site, mask, place, np.empty((threads.size, 0), np.uint8), dtype.itemsize, stamp)
     threads.clocks[np.isin(threads.slot[::32], threads.slot[mask.lanes]), shadow.USED_ATOMIC] = 1
-    site.count("atomics", mask.count, array.name)
+    _count(site, mask, array, place)
     site.recorder.budget.operations += 100
     before = np.zeros(threads.size, dtype)
     operands = spread(value, threads.size, dtype), spread(expected, threads.size, dtype)

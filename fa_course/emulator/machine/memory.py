@@ -1,6 +1,7 @@
 """The bytes behind global, shared and constant arrays, and the shadows that watch them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,12 @@ class Memory:
         self.shadow = shadow
         self.shift = shift
         self._typed: dict[tuple[np.dtype, int], np.ndarray] = {}
+        self.most_updates = 0
+
+    @cached_property
+    def updates(self) -> np.ndarray:
+        """How many atomics each 4-byte word has had."""
+        return np.zeros(len(self.data) // 4 + 1, np.int64)
 
     def typed(self, dtype: np.dtype, count: int = 1) -> np.ndarray:
         """The bytes as elements, or as rows of `count` elements."""
