@@ -27,7 +27,7 @@ from fa_course.hardware.dtypes import DTYPES
 from . import snapshot
 
 MAX_GRID_YZ = 65535
-NEEDS = frozenset({"tensor_cores", "fragment_layout"})  # what a step may require of a device
+NEEDS = frozenset({"tensor_cores", "fragment_layout", "hopper"})  # what a step may require of a device
 ABILITIES = frozenset({"grouped_heads", "wide", "strides"})  # what it may take, beside its plan's options
 WHAT_A_PLAN_RETURNS = "A plan must return a list of Launch(kernel, grid, block, shared_bytes, args)"
 

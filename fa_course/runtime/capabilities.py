@@ -9,7 +9,7 @@ from fa_course.hardware import Device
 from fa_course.kernels.common.layout_probe import assumed_layout, layout_probe
 from fa_course.kernels.step import Launch
 
-from . import driver, gpu
+from . import driver, gpu, hopper
 from .gpu_array import GpuArray
 
 
@@ -23,6 +23,10 @@ def missing_features(features: Set[str], device: Device, ordinal: int | None = N
         return "tensor cores"
     if "fragment_layout" in features and ordinal is not None and not fragment_layout_holds(ordinal):
         return "the fragment layout that the course assumes"
+    if "hopper" in features and device.compute_capability != (9, 0):
+        return "Hopper's instructions"
+    if "hopper" in features and ordinal is not None and not hopper.cutlass_headers():
+        return hopper.NO_HEADERS
     return None
 
 

@@ -7,12 +7,13 @@ import hashlib
 import re
 import sys
 import threading
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import numpy as np
@@ -20,17 +21,35 @@ import numpy as np
 from fa_course import compiler_flags
 from fa_course.fingerprint import fingerprint
 from fa_course.hardware import Kernel
+from fa_course.hardware.hopper import shims
+from fa_course.hardware.hopper.tiles import TensorMap, TensorMapType, pass_maps_by_value
 from fa_course.hardware.llvm import HAVE_NUMBA_CUDA, types
 from fa_course.hardware.problems import compiler_problem, numpy_problem
 from fa_course.hardware.toolkit import find_toolkit
 from fa_course.paths import cache_dir, write_atomically
 
+from . import hopper
 from .layout import View
 
-# For each argument: (dtype, axes, contiguous) for an array, or its dtype for a scalar.
+# For each argument: (dtype, axes, contiguous) for an array, its dtype for a scalar, None, or a `Composite`.
 Signature = tuple[Any, ...]
 
+
+class Composite(NamedTuple):
+    """The type of a tuple, or of a tensor map."""
+
+    container: type
+    parts: Signature
+
+    def __repr__(self) -> str:
+        return f"{self.container.__name__}{getattr(self.container, '_fields', '')}{self.parts}"
+
+
 _lock = threading.Lock()
+
+
+class SerializedWarning(UserWarning):
+    """The assembler made a kernel wait for each `wgmma` before the next, which loses their overlap."""
 
 
 @cache
@@ -57,24 +76,32 @@ def toolkit_version() -> str:
 
 def signature_of(args: Sequence[Any]) -> Signature:
     """What the compiler needs to know of a launch's arguments."""
-    return tuple(
-        (arg.dtype, len(arg.shape), arg.contiguous)
-        if isinstance(arg, View)
-        else (arg.dtype, arg.ndim, arg.flags.c_contiguous)
-        if isinstance(arg, np.ndarray)
-        else np.dtype(type(arg))
-        for arg in args
-    )
+    return tuple(map(_kind_of, args))
+
+
+def _kind_of(arg: Any) -> Any:
+    if isinstance(arg, View | np.ndarray):
+        return arg.dtype, arg.ndim, arg.contiguous if isinstance(arg, View) else arg.flags.c_contiguous
+    if isinstance(arg, TensorMap):
+        return Composite(TensorMap, (arg.array.dtype, arg.array.ndim))
+    if isinstance(arg, tuple):
+        return Composite(type(arg), signature_of(arg))
+    return None if arg is None else np.dtype(type(arg))
 
 
 def cubin(kernel: Kernel, signature: Signature, compute_capability: tuple[int, int]) -> bytes:
     """The machine code of a kernel for one architecture."""
     if reason := unavailable_reason():
         raise RuntimeError(f"Cannot compile kernels: {reason}")
-    name = _cache_name(kernel, signature, compute_capability)
+    return _kept(
+        _cache_name(kernel, signature, compute_capability), lambda: _compile(kernel, signature, compute_capability)
+    )
+
+
+def _kept(name: str, make: Callable[[], bytes]) -> bytes:
     code = _read_cache(name)
     if code is None:
-        code = _compile(kernel, signature, compute_capability)
+        code = make()
         with suppress(OSError):  # a read-only cache only costs time
             write_atomically(cache_dir() / name, hashlib.sha256(code).digest() + code)
     return code
@@ -86,8 +113,11 @@ def is_cached(kernel: Kernel, signature: Signature, compute_capability: tuple[in
 
 
 def _cache_name(kernel: Kernel, signature: Signature, compute_capability: tuple[int, int]) -> str:
-    recipe = (fingerprint(kernel), kernel.py_func.__qualname__, signature, compute_capability, _toolchain())
-    return "cubins/" + hashlib.sha256(repr(recipe).encode()).hexdigest()[:32]
+    return _name_for(fingerprint(kernel), kernel.py_func.__qualname__, signature, compute_capability)
+
+
+def _name_for(*recipe: Any) -> str:
+    return "cubins/" + hashlib.sha256(repr((*recipe, _toolchain())).encode()).hexdigest()[:32]
 
 
 @cache
@@ -110,6 +140,12 @@ def entry_name(code: bytes) -> bytes:
 
 
 def _numba_type(kind: Any) -> Any:
+    if kind is None:
+        return types.none
+    if isinstance(kind, Composite):
+        if kind.container is TensorMap:
+            return TensorMapType(_numba_type(kind.parts[0]), kind.parts[1])
+        return types.BaseTuple.from_types([*map(_numba_type, kind.parts)], kind.container)
     if isinstance(kind, tuple):
         dtype, axes, contiguous = kind
         return types.Array(_numba_type(dtype), axes, "C" if contiguous else "A")
@@ -119,13 +155,30 @@ def _numba_type(kind: Any) -> Any:
 def _compile(kernel: Kernel, signature: Signature, cc: tuple[int, int]) -> bytes:
     from cuda.core import Linker, LinkerOptions, ObjectCode
     from numba import cuda
+    from numba.cuda.compiler import kernel_fixup
+
+    def finish_kernel(function: Any, debug: bool) -> None:
+        kernel_fixup(function, debug)
+        pass_maps_by_value(function)
 
     options = kernel.targetoptions
     # numba-cuda asks the driver for the architecture whenever a kernel calls a device function.
     target = SimpleNamespace(compute_capability=cc)
     with _lock, mock.patch("numba.cuda.dispatcher.get_current_device", lambda: target):
-        typed = types.void(*map(_numba_type, signature))
-        codes, _ = cuda.compile_all(kernel.py_func, typed, cc=cc, **compiler_flags.compiling(options))
+        with mock.patch("numba.cuda.compiler.kernel_fixup", finish_kernel):
+            typed = types.void(*map(_numba_type, signature))
+            codes, _ = cuda.compile_all(kernel.py_func, typed, cc=cc, **compiler_flags.compiling(options))
+    linking = compiler_flags.linking(options, cc)
+    if needed := [code for code in codes if getattr(code, "kind", None) == shims.KIND]:
+        if cc != (9, 0):
+            raise ValueError("{} uses Hopper's primitives, and sm_{}{} has none".format(kernel.py_func.__name__, *cc))
+        source = shims.source_of(needed)
+        codes = [code for code in codes if code not in needed]
+        codes.append(_kept(_name_for(source), lambda: hopper.compile_shims(source)))
+        linking["arch"] = hopper.ARCHITECTURE
     objects = [code if isinstance(code, ObjectCode) else ObjectCode.from_ltoir(bytes(code)) for code in codes]
-    linking = LinkerOptions(**compiler_flags.linking(options, cc))
-    return bytes(Linker(*objects, options=linking).link("cubin").code)
+    linker = Linker(*objects, options=LinkerOptions(**linking))
+    code = bytes(linker.link("cubin").code)
+    for line in (line for line in linker.get_info_log().splitlines() if "serialized" in line):
+        warnings.warn(f"{kernel.py_func.__name__}: {line.partition(' in the function')[0]}", SerializedWarning, 2)
+    return code
