@@ -11,13 +11,14 @@ from itertools import groupby
 import pytest
 
 # What these give depends on which toolkit and which PyTorch are installed.
-VARY_WITH_THE_INSTALL = {"compiler_report", "torch", "transformers"}
+VARY_WITH_THE_INSTALL = {"compare", "compiler_report", "torch", "transformers"}
 # On a GPU these measure or name it, where the emulator shows recorded results.
 VARY_WITH_THE_GPU = {
     "backend",
     "benchmark",
     "ceilings",
     "default_device",
+    "estimate",
     "time_kernel",
     "timing_demo",
     "tune",

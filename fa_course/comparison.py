@@ -11,9 +11,10 @@ from .bench import Results
 from .bench.suites import api, selection
 from .bench.timing import sizing
 from .emulator import KernelError, Trace
+from .hardware import backend
 from .kernels.step import FallbackWarning, Step
 from .ops import Case, Error, Operation, dispatch
-from .reports import compiler_report
+from .reports import compiler_report, recorded_reports
 from .reports.compiling import default_case
 from .table import Cell, Row, Table
 
@@ -149,15 +150,15 @@ def compare(*steps: Step | str, shape: Any = None, precision: str | None = None,
     (heat,) = heats
     precisions = {entry.name: entry.precision for entry in heat.entries}
     traced = sizing.small(operation, heat.case)
-    columns = tuple(
-        _column(operation, step, precisions[step.name], traced, heat.case) for step in dict.fromkeys(chosen)
-    )
+    wanted = {step: precisions[step.name] for step in chosen}
+    known = recorded_reports(wanted, heat.case) if backend() == "emulator" else {}
+    columns = tuple(_column(operation, step, wanted[step], traced, heat.case, known.get(step)) for step in wanted)
     right = tuple(entry for entry in heat.entries if any(c.right and c.step.name == entry.name for c in columns))
     times = api.run([heat._replace(entries=right)]) if right else Results()
     return Comparison(columns, times, " and ".join(dict.fromkeys(precisions.values())), traced, heat.case)
 
 
-def _column(operation: Operation, step: Step, precision: str, traced: Case, timed: Case) -> Column:
+def _column(operation: Operation, step: Step, precision: str, traced: Case, timed: Case, report: Any) -> Column:
     """Run a step on the case that is counted and then on ragged ones, as far as its first fault."""
     ragged = _ragged_cases(operation, step, traced.options) if step.own else []  # the course's have their tests
     counted, worst = None, Error(0, 0)
@@ -178,9 +179,8 @@ def _column(operation: Operation, step: Step, precision: str, traced: Case, time
             elif found.absolute <= allowed.absolute:
                 how = f"its relative error is {found.relative:.1e}, where {allowed.relative:.1e} is allowed"
             return Column(step, found, f"at {_words(case)}: {how}.", counted)
-    return Column(
-        step, worst, None, counted, compiler_report(step, shape=timed.shape, precision=precision, **timed.options)
-    )
+    report = report or compiler_report(step, shape=timed.shape, precision=precision, **timed.options)
+    return Column(step, worst, None, counted, report)
 
 
 def _ragged_cases(operation: Operation, step: Step, options: Mapping[str, Any]) -> list[Case]:

@@ -3,10 +3,12 @@
     python tools/run_lessons.py                    every lesson
     python tools/run_lessons.py 03 coalesced       those whose file name has one of these; a path works too
     python tools/run_lessons.py 03 --png DIR       then render it to DIR as HTML and page-sized pictures
+    python tools/run_lessons.py 03 --to-text FILE  write it as plain text, to edit; --from-text FILE reads that back
+    python tools/run_lessons.py 03 --edits         only try its declared edits and reruns, and print what they show
 
-A cell `task = fa.exercise("name")` first gets that task's skeleton, hints and solution after it. Then the lesson is
-formatted, because traces quote its source. It fails if a cell raises, if ruff objects, if anything is
-written to stderr, if it mentions a folder of this machine, or if it outgrows 500 KB.
+First the cells of exercises and of "Try it" are generated. Then the lesson is formatted, because traces quote its
+source. It fails if a cell raises, if ruff or a lint objects, if anything is written to stderr, if it mentions a folder
+of this machine, or if it outgrows 500 KB. See docs/writing-lessons.md.
 """
 
 import argparse
@@ -20,7 +22,11 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
+import lesson_edits
+import lesson_lints
+import lesson_text
 import nbformat
+import try_it
 from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError, CellTimeoutError, DeadKernelError
 from nbformat import NotebookNode
@@ -42,7 +48,8 @@ def find_lessons(names: list[str]) -> list[Path]:
     lessons = sorted(notebooks_dir().glob("*.ipynb"))
     chosen = [] if names else lessons
     for name in names:
-        matches = [Path(name)] if Path(name).is_file() else [path for path in lessons if name in path.name]
+        matches = [path for path in lessons if path.name.startswith(f"{name}_")]  # "22" is not "22a"
+        matches = [Path(name)] if name.endswith(".ipynb") else matches or [p for p in lessons if name in p.name]
         if not matches:
             sys.exit(f"No lesson in {notebooks_dir()} has {name!r} in its name.")
         chosen += matches
@@ -103,18 +110,30 @@ def ruff(*arguments: str | Path) -> list[str]:
     return (done.stdout + done.stderr).splitlines() if done.returncode else []
 
 
-def add_exercise_cells(path: Path) -> None:
-    """Bring the skeletons, hints and solutions up to date with their tasks."""
+def save(notebook: NotebookNode, path: Path) -> None:
+    tidy(notebook)
+    write_atomically(path, nbformat.writes(notebook) + "\n")
+
+
+def generate_cells(path: Path) -> None:
+    """Bring the exercises up to date with their tasks, and "Try it" with its step's file."""
     notebook = nbformat.read(path, as_version=4)
-    if cells.faults(notebook):
+    if cells.faults(notebook) or try_it.faults(notebook):
         notebook.cells = cells.refreshed(notebook)
-        tidy(notebook)
-        write_atomically(path, nbformat.writes(notebook) + "\n")
+        notebook.cells = try_it.refreshed(notebook)
+        save(notebook, path)
+        ruff("check", "--select=I", "--fix", path)
+
+
+def try_edits(path: Path, every_cell: bool) -> list[str]:
+    """Print what each declared edit shows, and return the faults."""
+    notebook = nbformat.read(path, as_version=4)
+    return lesson_edits.faults(notebook, lesson_edits.edits_of(path), every_cell=every_cell, log=print)
 
 
 def run_lesson(path: Path) -> list[str]:
     """Run one lesson in place and return its faults. If a cell raises, the old outputs stay."""
-    add_exercise_cells(path)
+    generate_cells(path)
     faults = ruff("format", path) + ruff("check", "--output-format=concise", path)
     notebook = nbformat.read(path, as_version=4)
     faults += cells.faults(notebook)
@@ -122,14 +141,14 @@ def run_lesson(path: Path) -> list[str]:
         execute(notebook)
     except (CellExecutionError, CellTimeoutError, DeadKernelError) as error:
         return [*faults, re.sub(r"\x1b\[[0-9;]*m", "", str(error))]
-    tidy(notebook)
-    write_atomically(path, nbformat.writes(notebook) + "\n")
+    save(notebook, path)
+    if lesson_lints.is_checked(notebook):
+        faults += lesson_lints.faults(notebook, path)
     return faults + find_faults(notebook)
 
 
-def children_cpu_seconds() -> float:
-    times = os.times()
-    return times.children_user + times.children_system
+def cpu_seconds() -> float:
+    return sum(os.times()[:4])
 
 
 def main() -> None:
@@ -139,16 +158,27 @@ def main() -> None:
     parser.add_argument("--dark", action="store_true", help="render in the dark theme")
     parser.add_argument("--unfold", action="store_true", help="render with hints and solutions open")
     parser.add_argument("--no-run", action="store_true", help="only render the saved outputs")
+    parser.add_argument("--to-text", type=Path, metavar="FILE", help="only write the lesson there as plain text")
+    parser.add_argument("--from-text", type=Path, metavar="FILE", help="first make the lesson from this text")
+    parser.add_argument("--edits", action="store_true", help="only try the declared edits, and run cells again")
+    parser.add_argument("--every-cell", action="store_true", help="with --edits, run every cell again")
     options = parser.parse_args()
     if not options.png and (options.dark or options.unfold or options.no_run):
         parser.error("--dark, --unfold and --no-run need --png DIR")
 
     lessons = find_lessons(options.names)
+    if (options.to_text or options.from_text) and len(lessons) != 1:
+        parser.error(f"a text holds one lesson, and these names pick {len(lessons)}")
+    if options.to_text:
+        return write_atomically(options.to_text, lesson_text.to_text(nbformat.read(lessons[0], as_version=4)))
+    if options.from_text:
+        save(lesson_text.from_text(options.from_text.read_text(encoding="utf-8")), lessons[0])
+        generate_cells(lessons[0])
     failed = False
     for path in [] if options.no_run else lessons:
-        before = children_cpu_seconds()
-        faults = run_lesson(path)
-        cost = f"{children_cpu_seconds() - before:.0f} CPU seconds, {path.stat().st_size // 1000} KB"
+        before = cpu_seconds()
+        faults = try_edits(path, options.every_cell) if options.edits else run_lesson(path)
+        cost = f"{cpu_seconds() - before:.0f} CPU seconds, {path.stat().st_size // 1000} KB"
         print(f"{path.name}: {'FAILED' if faults else 'ok'} ({cost})", *faults, sep="\n  ", flush=True)
         failed |= bool(faults)
     if options.png:

@@ -2,6 +2,7 @@
 
 import math
 import operator
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -57,6 +58,18 @@ def compiler_report(target: Any, *args: Any, architecture: str | Device | None =
     return replace(compiling.report_on(target, device), name=name)
 
 
+def recorded_reports(steps: Mapping[Step, str], case: ops.Case) -> dict[Step, CompilerReport]:
+    """Up-to-date recorded reports on all of some steps, each in its precision, or on none. It saves compiling."""
+    found = {}
+    for step, precision in steps.items():
+        variant = recorded.as_packaged(Variant(step, case, precision, default_device()))
+        reports = None if variant.step.own else recorded.find(variant)
+        if not reports or reports[0].stale:
+            return {}
+        found[step] = compiling.as_one(step.name, reports)
+    return found
+
+
 def _device(architecture: str | Device | None) -> Device:
     if isinstance(architecture, Device):
         return architecture
@@ -100,6 +113,7 @@ def _step_report(variant: Variant, name: str) -> CompilerReport | MissingReport:
     reason = compiling.unavailable_reason()
     if reason is None:
         return compiling.as_one(name, compiling.compile_variant(variant))
+    variant = recorded.as_packaged(variant)
     if variant.step.own:
         return MissingReport(name, f"{reason}. Only the course's own steps have recorded reports.")
     if reports := recorded.find(variant):

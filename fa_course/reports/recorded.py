@@ -4,7 +4,7 @@ import json
 import lzma
 import warnings
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -91,6 +91,13 @@ def sizes_of(variant: Variant) -> list[str]:
         f"{fingerprint(one.kernel)} {compiler.signature_of(one.args)} {threads_of(one)} {one.shared_bytes}"
         for one in variant.launches()
     ]
+
+
+def as_packaged(variant: Variant) -> Variant:
+    """An unedited copy of a step has the original's fingerprint, and so its reports."""
+    step = variant.step
+    unedited = step.own and fingerprint(step) == fingerprint(step.packaged)
+    return replace(variant, step=step.packaged) if unedited else variant
 
 
 def find(variant: Variant) -> list[CompilerReport] | None:

@@ -1,10 +1,10 @@
 """What the compiler made of a kernel."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from fa_course.absent import NO_REPORT
 from fa_course.hardware import Device
 from fa_course.kernels.step import ceil_div
 
@@ -136,13 +136,13 @@ class CompilerReport(_Shown):
 
 @dataclass(frozen=True, repr=False)
 class MissingReport(_Shown):
-    """Stands where no report can be had. It is false, displays as its `reason`, and its figures are NaN."""
+    """Stands where no report can be had. It is false, displays as its `reason`, and its figures are `Absent`."""
 
     name: str
     reason: str
 
-    registers = stack_bytes = spills = shared_bytes = occupancy = float64_instructions = math.nan
-    threads_per_block = blocks_per_multiprocessor = warps_per_multiprocessor = math.nan
+    registers = stack_bytes = spills = shared_bytes = occupancy = float64_instructions = NO_REPORT
+    threads_per_block = blocks_per_multiprocessor = warps_per_multiprocessor = NO_REPORT
     limited_by = architecture = "unknown"
     recorded = stale = False
     sass = ""
@@ -151,7 +151,7 @@ class MissingReport(_Shown):
     blocks_allowed = property(lambda self: {})
 
     def count(self, opcode: str) -> float:
-        return math.nan
+        return NO_REPORT
 
     def __bool__(self) -> bool:
         return False

@@ -17,7 +17,7 @@ from fa_course.kernels.step import Step
 from .output import View
 
 # Blue and orange, which more readers can tell apart than green and red.
-LINE_TINTS = {"+": "rgba(0,140,230,0.14)", "-": "rgba(213,94,0,0.14)", " ": ""}
+LINE_TINTS = {"+": "rgba(0,140,230,0.14)", "-": "rgba(213,94,0,0.14)", "~": "", " ": ""}
 WORD_TINTS = {"+": "rgba(0,140,230,0.28)", "-": "rgba(213,94,0,0.28)"}
 SIMILAR = 0.6  # two lines this alike are one line, edited
 
@@ -25,7 +25,6 @@ SIMILAR = 0.6  # two lines this alike are one line, edited
 class Code(NamedTuple):
     title: str
     lines: list[str]
-    first_line: int = 1
 
 
 def listing(trace: Trace) -> View:
@@ -45,11 +44,10 @@ def source(code: Any, *names: str, folded: bool = False) -> View:
     rows: list[tuple[str, str]] = []
     for part in parts:
         rows += [("", "")] if rows else []
-        for number, pieces in enumerate(markup.colour_lines(part.lines), part.first_line):
-            rows.append((markup.spans([(f"{number:>3}  ", markup.FAINT), *pieces]), ""))
+        rows += [(markup.spans(pieces), "") for pieces in markup.colour_lines(part.lines)]
     title = parts[0].title + (f": {', '.join(names)}" if names else "")
     text = "\n\n".join("\n".join(part.lines) for part in parts)
-    return _titled(title, f"{len(rows)} lines", markup.code_block(rows, 5), text, folded)
+    return _titled(title, f"{len(rows)} lines", markup.code_block(rows, 0), text, folded)
 
 
 def diff(code: Any, *names: str, against: Any = None, context: int = 3, folded: bool = False) -> View:
@@ -72,11 +70,12 @@ def diff(code: Any, *names: str, against: Any = None, context: int = 3, folded: 
     rows, text = [], []
     for sign, pieces in _diff_rows(old, new, context):
         text.append(f"{sign} {''.join(piece for piece, _ in pieces)}".rstrip())
-        rows.append((markup.spans([(f" {sign} ", ""), *pieces]), LINE_TINTS[sign]))
+        rows.append((markup.spans([(f" {sign} ", "user-select:none"), *pieces]), LINE_TINTS[sign]))
     added, removed = (sum(line.startswith(sign) for line in text) for sign in "+-")
     title = f"From {_whole(against).title} to {_whole(code).title}"
     block = markup.code_block(rows, 3) if rows else ""
-    return _titled(title, f"lines added: {added}, removed: {removed}", block, "\n".join(text), folded)
+    moved = "; ~ marks a line that is only indented differently" * any(line.startswith("~") for line in text)
+    return _titled(title, f"lines added: {added}, removed: {removed}{moved}", block, "\n".join(text), folded)
 
 
 def _titled(title: str, detail: str, block: str, text: str, folded: bool) -> View:
@@ -95,7 +94,7 @@ def _whole(code: Any) -> Code:
         raise TypeError(f'the code to show is the text {code!r}: pass a function, or fa.step("attention", "naive")')
     function = getattr(code, "py_func", code)
     try:
-        lines, first_line = inspect.getsourcelines(function)
+        lines, _ = inspect.getsourcelines(function)
     except (OSError, TypeError) as error:
         raise TypeError(
             f"cannot read the source of this {type(code).__name__}: pass a step, a module, or a function that was "
@@ -104,7 +103,7 @@ def _whole(code: Any) -> Code:
     title = function.__name__
     if inspect.ismodule(function):
         title = title.removeprefix("fa_course.").removeprefix("kernels.").replace(".", "/") + ".py"
-    return Code(title, textwrap.dedent("".join(lines)).splitlines(), max(first_line, 1))
+    return Code(title, textwrap.dedent("".join(lines)).splitlines())
 
 
 def _read(code: Any, names: Sequence[str], missing_ok: bool = False) -> list[Code]:
@@ -117,7 +116,7 @@ def _read(code: Any, names: Sequence[str], missing_ok: bool = False) -> list[Cod
         if name in defined:
             first, last = defined[name]
             lines = textwrap.dedent("\n".join(whole.lines[first - 1 : last])).splitlines()
-            parts.append(Code(whole.title, lines, whole.first_line + first - 1))
+            parts.append(Code(whole.title, lines))
         elif home := _imported_from(whole.lines, name):
             parts += [part._replace(title=whole.title) for part in _read(home, [name], missing_ok)]
         elif not missing_ok:
@@ -150,19 +149,33 @@ def _definitions(lines: list[str]) -> dict[str, tuple[int, int | None]]:
 
 
 def _diff_rows(old: list[str], new: list[str], context: int) -> Iterator[tuple[str, list[markup.Piece]]]:
+    """Lines are matched without their indentation. Of a run that only moved sideways, the first line is a change."""
     old_pieces, new_pieces = markup.colour_lines(old), markup.colour_lines(new)
-    matcher = difflib.SequenceMatcher(lambda line: not line.strip(), old, new, autojunk=False)
-    for position, group in enumerate(matcher.get_grouped_opcodes(context)):
-        if position:
+    matcher = difflib.SequenceMatcher(
+        lambda line: not line, *([*map(str.strip, x)] for x in (old, new)), autojunk=False
+    )
+    rows: list[tuple[str, list[markup.Piece]]] = []
+    changes: list[int] = []
+    for tag, old_first, old_end, new_first, new_end in matcher.get_opcodes():
+        start, last_shift = len(rows), 0
+        if tag == "equal":
+            for before, i in zip(old[old_first:old_end], range(new_first, new_end), strict=True):
+                shift = len(new[i]) - len(before)
+                if shift and shift != last_shift:
+                    changes.append(len(rows))
+                last_shift = shift if before else last_shift
+                rows.append(("~" if shift else " ", new_pieces[i]))
+            continue
+        for i in range(old_first, old_end):
+            rows.append(("-", _mark_words(old_pieces[i], new[new_first:new_end], WORD_TINTS["-"])))
+        for i in range(new_first, new_end):
+            rows.append(("+", _mark_words(new_pieces[i], old[old_first:old_end], WORD_TINTS["+"])))
+        changes += range(start, len(rows))
+    shown = [i for i in range(len(rows)) if any(abs(i - change) <= context for change in changes)]
+    for position, i in enumerate(shown):
+        if position and shown[position - 1] != i - 1:
             yield " ", [("...", markup.FAINT)]
-        for tag, old_first, old_end, new_first, new_end in group:
-            if tag == "equal":
-                yield from ((" ", pieces) for pieces in new_pieces[new_first:new_end])
-                continue
-            for i in range(old_first, old_end):
-                yield "-", _mark_words(old_pieces[i], new[new_first:new_end], WORD_TINTS["-"])
-            for i in range(new_first, new_end):
-                yield "+", _mark_words(new_pieces[i], old[old_first:old_end], WORD_TINTS["+"])
+        yield rows[i]
 
 
 def _mark_words(pieces: list[markup.Piece], others: list[str], tint: str) -> list[markup.Piece]:

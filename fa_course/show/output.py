@@ -25,6 +25,12 @@ from .style import LINES, MUTED, STYLE, WIDTH, literal
 IMAGE_DPI, SCREEN_DPI = 192, 106  # more pixels than the page needs, for sharp screens
 PALETTE_SIZE = 64
 
+# In JupyterLab's dark themes, white becomes the page's black and each colour keeps its hue.
+DARK_THEME = (
+    '<style class="fa-figure">[data-jp-theme-light="false"] .jp-OutputArea-child:has(+ * .fa-figure) img'
+    "{filter:invert(0.933) hue-rotate(180deg)}</style>"
+)
+
 Bundle = tuple[dict[str, Any], dict[str, Any]]  # data and metadata, each by MIME type
 
 
@@ -105,7 +111,7 @@ class Picture(Output):
         image = {"image/png": base64.b64encode(self.png()).decode("ascii"), "text/plain": "<Picture>"}
         details = {"image/png": {"width": round(self.figure.get_figwidth() * SCREEN_DPI), "alt": self.alt}}
         unseen = markup.paragraph(f"Figure: {escape(self.alt)}", "margin:0;height:1px;overflow:hidden;opacity:0")
-        return [(image, details), ({"text/html": unseen, "text/plain": f"Figure: {self.alt}"}, {})]
+        return [(image, details), ({"text/html": unseen + DARK_THEME, "text/plain": f"Figure: {self.alt}"}, {})]
 
     def __repr__(self) -> str:
         return f"<Picture: {self.alt}>"
@@ -181,4 +187,19 @@ def figure(
     with styled():
         canvas = new_figure(title, height, width)
         yield canvas.subplots(rows, columns, **subplots)
-    Picture(canvas, alt or title).show()
+    if is_empty(canvas):
+        sentence = f"Nothing to plot for “{title}”: there are no figures for these settings on this machine."
+        View(markup.paragraph(escape(sentence)), sentence).show()
+    else:
+        Picture(canvas, alt or title).show()
+
+
+def is_empty(canvas: Figure) -> bool:
+    """Whether nothing would be drawn but the axes."""
+
+    def has_ink(ax: Any) -> bool:
+        lines = any(np.isfinite(line.get_xydata()).all(axis=1).any() for line in ax.lines)
+        patches = any(np.isfinite(patch.get_patch_transform().get_matrix()).all() for patch in ax.patches)
+        return bool(lines or patches or ax.images or ax.collections or ax.texts or ax.tables)
+
+    return bool(canvas.axes) and not (any(map(has_ink, canvas.axes)) or canvas.patches or canvas.lines)

@@ -1,7 +1,7 @@
 """One look for every figure, and the colours that keep their meaning through the course.
 
-The hues come from Okabe and Ito's and Paul Tol's palettes for colour-blind readers. A figure is drawn on white, so it
-reads the same in a light theme, in a dark one and on paper.
+The hues come from Okabe and Ito's and Paul Tol's palettes for colour-blind readers. A figure is drawn on white, and
+JupyterLab's dark themes show it with light and dark exchanged.
 """
 
 from types import MappingProxyType

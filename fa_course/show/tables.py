@@ -5,6 +5,7 @@ from html import escape
 from numbers import Integral, Real
 from typing import Any
 
+from fa_course.absent import Absent
 from fa_course.emulator import Counters, markup
 from fa_course.emulator.result import COUNTER_NAMES
 
@@ -121,6 +122,8 @@ def _change(first: float, last: float) -> str:
 def _cell(value: Any) -> str:
     if value is None:
         return ""
+    if isinstance(value, Absent):
+        return repr(value)
     return number(value) if isinstance(value, Real) and not isinstance(value, bool) else str(value)  # type: ignore[arg-type]
 
 

@@ -94,7 +94,9 @@ def test_a_diff_with_full_context_holds_both_files():
     step = fa.step("attention", "coalesced")
     lines = fa.show.diff(step, context=1000).text.split("\n")[1:]
     assert [line[2:] for line in lines if line[:1] != "-"] == step.source.splitlines()
-    assert [line[2:] for line in lines if line[:1] != "+"] == fa.step("attention", "naive").source.splitlines()
+    assert [line[2:].strip() for line in lines if line[:1] != "+"] == [
+        line.strip() for line in fa.step("attention", "naive").source.splitlines()
+    ]
     assert "added: 0, removed: 0" in fa.show.diff(step, against="coalesced").text
 
 

@@ -19,6 +19,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
+from fa_course.absent import NO_TIME
+
 from . import saving, tables
 
 # The bounds are checked when a file is read.
@@ -124,7 +126,7 @@ class Measurement:
     @property
     def ms(self) -> float:
         """The median time of a call, or NaN if there is none."""
-        return statistics.median(self.rounds) if self.rounds else math.nan
+        return statistics.median(self.rounds) if self.rounds else NO_TIME
 
     @property
     def spread(self) -> float:
@@ -245,12 +247,12 @@ class Results:
     def speedup(self, name: str, baseline: str) -> float:
         """How many times faster `name` is than `baseline`: a geometric mean over the problems of both, or NaN."""
         ratios = [ratio for _, ratio in self.speedups(name, baseline)]
-        return statistics.geometric_mean(ratios) if ratios else math.nan
+        return statistics.geometric_mean(ratios) if ratios else NO_TIME
 
     def geometric_mean(self, quantity: str = "ms") -> float:
         """The geometric mean of a quantity, such as "tflops" or "vs_pytorch", over the rows that have it, or NaN."""
         values = [value for row in self if (value := getattr(row, quantity))]
-        return statistics.geometric_mean(values) if values else math.nan
+        return statistics.geometric_mean(values) if values else NO_TIME
 
     def _named(self, name: str) -> "Results":
         found = self.filter(name)

@@ -1,0 +1,87 @@
+"""What can be found wrong with a lesson without running it."""
+
+import ast
+import importlib
+import inspect
+import re
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+import nbformat
+import try_it
+from cell_names import names_of, parse
+from nbformat import NotebookNode
+
+import fa_course as fa
+from fa_course.paths import notebooks_dir
+
+CHECKED_TAG = "checked"  # on a lesson's first cell
+
+
+def is_checked(notebook: NotebookNode) -> bool:
+    return try_it.tagged(notebook.cells[0], CHECKED_TAG)
+
+
+def code_cells(notebook: NotebookNode) -> dict[int, str]:
+    return {number: cell.source for number, cell in enumerate(notebook.cells) if cell.cell_type == "code"}
+
+
+def bare_asserts(notebook: NotebookNode) -> Iterator[str]:
+    for number, source in code_cells(notebook).items():
+        for node in ast.walk(parse(source)):
+            if isinstance(node, ast.Assert) and node.msg is None:
+                yield f"cell {number}: `{ast.unparse(node)}` has no message"
+
+
+def reused_names(notebook: NotebookNode) -> Iterator[str]:
+    """A name that passes between cells must have one meaning, or the order in which they ran would matter."""
+    cells = {number: names_of(source) for number, source in code_cells(notebook).items()}
+    shared = set().union(*(names.needs for names in cells.values()))
+    reads = {function: read for names in cells.values() for function, read in names.called_with.items()}
+    while more := set().union(*(reads.get(name, ()) for name in shared)) - shared:
+        shared |= more
+    for name in sorted(shared):
+        setters = {number: names.sets[name] for number, names in cells.items() if name in names.sets}
+        if len({origin or number for number, origin in setters.items()}) > 1:
+            yield f"`{name}` is set in cells {', '.join(map(str, setters))} and passes between cells: rename one"
+
+
+def own_steps(notebook: NotebookNode, path: Path) -> list[fa.Step]:
+    """The steps that a lesson names and that belong to it, and those that it offers to edit."""
+    named = re.findall(r'fa\.step\("(\w+)", "(\w+)"\)', "\n".join(code_cells(notebook).values()))
+    steps = [fa.step(*names) for names in dict.fromkeys(named)]
+    steps = [step for step in steps if str(step.lesson).zfill(2) == path.stem.partition("_")[0]]
+    return steps + [try_it.declaration(cell)[1] for cell in notebook.cells if try_it.tagged(cell, try_it.TAG)]
+
+
+def unshown_functions(notebook: NotebookNode, path: Path) -> Iterator[str]:
+    """Device functions that the lesson's kernels call, and that neither it nor an earlier lesson shows."""
+    roots = [step.planner for step in own_steps(notebook, path)]
+    for node in (node for source in code_cells(notebook).values() for node in ast.walk(parse(source))):
+        if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("fa_course.kernels."):
+            roots += [getattr(importlib.import_module(node.module), alias.name, None) for alias in node.names]
+    earlier = [lesson for lesson in notebooks_dir().glob("*.ipynb") if lesson.name < path.name]
+    shown = "\n".join([_text(notebook), *map(_text_of_file, earlier)])
+    for name, function in sorted(try_it.device_functions(*roots).items()):
+        signature = re.search(r"def .*", inspect.getsource(function))[0]
+        if signature not in shown:
+            yield f"no lesson so far shows `{name}` of {function.__module__}: use fa.show.source"
+
+
+def _text(notebook: NotebookNode) -> str:
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    views = [output.get("data", {}).get("text/plain", "") for output in outputs]
+    return "\n".join([*(cell.source for cell in notebook.cells), *views])
+
+
+@cache
+def _text_of_file(path: Path) -> str:
+    return _text(nbformat.read(path, as_version=4))
+
+
+def faults(notebook: NotebookNode, path: Path) -> list[str]:
+    found = [*try_it.faults(notebook), *bare_asserts(notebook), *reused_names(notebook)]
+    if own_steps(notebook, path) and not any(try_it.tagged(cell, try_it.TAG) for cell in notebook.cells):
+        found.append(f"it teaches a step, and has no cell with the tag {try_it.TAG}")
+    return [*found, *unshown_functions(notebook, path)]
