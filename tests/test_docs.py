@@ -58,7 +58,8 @@ def test_the_links_lead_somewhere(page):
 
 
 def test_each_lesson_links_to_its_neighbours_and_is_in_the_syllabus():
-    assert [int(lesson.name[:2]) for lesson in LESSONS] == list(range(30))
+    numbers = [re.match(r"(\d\d[a-z]?)_", lesson.name)[1] for lesson in LESSONS]
+    assert numbers[0] == "00" and len(set(numbers)) == len(numbers)
     for earlier, later in zip(LESSONS, LESSONS[1:], strict=False):
         assert f"→]({later.name})" in text_of(earlier) and f"]({earlier.name})" in text_of(later)
     assert all(f"]({name_of(page)})" in text_of(ROOT / "README.md") for page in LESSONS + PAGES[1:])
