@@ -16,7 +16,7 @@ from .sample import sample
 # The sample's scores reach 76, where float32 numbers lie 2^-17 apart. That much error in each of two scores moves their
 # weights, and so an output by at most 2 * 2^-17 * max|v| = 4.4e-5, with max|v| = 2.9. In fp16 the weights and the
 # output are each rounded by up to 2^-11 of their size: 2 * 2^-11 = 9.8e-4 relative, and 2.8e-3 for the largest element.
-SAMPLE_TOLERANCE = {"fp32": Tolerance(1e-5, 1e-4), "fp16": Tolerance(1e-3, 4e-3)}
+SAMPLE_TOLERANCE = {"fp32": Tolerance(1e-5, 1e-4), "fp16": Tolerance(1e-3, 4e-3), "bf16": Tolerance(8e-3, 3e-2)}
 
 
 class Check(NamedTuple):

@@ -1,14 +1,15 @@
 """Copies from global to shared memory that run while the thread computes.
 
-NVVM offers no intrinsic for them below sm_100, so this is the project's only C: four one-line functions over the
+NVVM offers no intrinsic for them below sm_100, so these are four one-line functions over the
 toolkit's own header, inlined by link-time optimisation. They become LDGSTS from sm_80 on, and plain copies before that.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from numba import cuda
 
-from .llvm import HAVE_NUMBA_CUDA, types
+from .extern import c_source, declare
+from .llvm import types
 from .memory import address
 
 SHIM = """
@@ -18,20 +19,11 @@ extern "C" __device__ int fa_copy4(int*, void* to, void* from) { __pipeline_memc
 extern "C" __device__ int fa_commit(int*) { __pipeline_commit(); return 0; }
 extern "C" __device__ int fa_wait(int*, int pending) { __pipeline_wait_prior(pending); return 0; }
 """
-_source = cuda.CUSource(SHIM) if HAVE_NUMBA_CUDA else None
-
-
-class ExternFunction(NamedTuple):
-    """A C function where nothing can be compiled. It gives kernels the fingerprint that they have elsewhere."""
-
-    name: str
-    sig: Any
-    sources: tuple[str, ...]
+_source = c_source(SHIM)
 
 
 def _declare(name: str, *parameters: Any) -> Any:
-    sig = types.int32(*parameters)
-    return cuda.declare_device(name, sig, link=_source) if HAVE_NUMBA_CUDA else ExternFunction(name, sig, (SHIM,))
+    return declare(_source, name, types.int32(*parameters))
 
 
 _copy = _declare("fa_copy", types.voidptr, types.voidptr)

@@ -32,6 +32,11 @@ class Device:
         return self.compute_capability >= (7, 5)
 
     @property
+    def has_bf16_tensor_cores(self) -> bool:
+        """Whether its tensor cores take bfloat16."""
+        return self.compute_capability >= (8, 0)
+
+    @property
     def has_async_copy(self) -> bool:
         """Whether `copy_async` is asynchronous on it, and not a plain copy."""
         return self.compute_capability >= (8, 0)

@@ -6,6 +6,7 @@ An `index` is an integer for a 1-D array and a full tuple otherwise. It is never
 from typing import Any
 
 from . import llvm
+from .brain_floats import is_bfloat16, rounded_pair
 from .llvm import I16, I32, TypingError, intrinsic, ir, types
 
 
@@ -28,8 +29,8 @@ def _load(array: Any, index: Any, count: int) -> Any:
 
 def _store(context: Any, builder: Any, sig: Any, args: Any, items: list[tuple[Any, Any]]) -> None:
     dtype = sig.args[0].dtype
-    if dtype == types.float16 and all(kind == types.float32 for kind, _ in items):
-        words = [llvm.half_pair(builder, items[i][1], items[i + 1][1]) for i in range(0, len(items), 2)]
+    if (dtype == types.float16 or is_bfloat16(dtype)) and all(kind == types.float32 for kind, _ in items):
+        words = [rounded_pair(context, builder, dtype, items[i][1], items[i + 1][1]) for i in range(0, len(items), 2)]
     else:
         words = [context.cast(builder, value, kind, dtype) for kind, value in items]
         if words[0].type == I16:
@@ -43,7 +44,7 @@ def _store(context: Any, builder: Any, sig: Any, args: Any, items: list[tuple[An
 def load16(typingctx: Any, array: Any, index: Any) -> Any:
     """`load16(array, index)`: the 16 bytes from `array[index]` on, in one instruction.
 
-    Returns a tuple of 4 float32 or 8 float16 values. The address must be a multiple of 16.
+    Returns a tuple of 4 float32 values, or 8 of float16 or bfloat16. The address must be a multiple of 16.
     """
     llvm.require_index("load16", array, index)
     return _load(array, index, 128 // array.dtype.bitwidth)
@@ -89,12 +90,13 @@ def view(typingctx: Any, array: Any, index: Any, shape: Any) -> Any:
     """`view(array, index, shape)`: the memory from `array[index]` on, seen as a C-contiguous array of that shape.
 
     It moves no data. Use it to carve tiles out of dynamic shared memory, or to tell the compiler the length of a global
-    array's rows, so that index arithmetic folds into constants.
+    array's rows, so that index arithmetic folds into constants. Of a strided array it gives only a 1-D view, for a row
+    whose elements are neighbours.
     """
     llvm.require_index("view", array, index)
-    if array.layout != "C":
-        raise TypingError("view takes a C-contiguous array")
-    result = array.copy(ndim=len(shape) if isinstance(shape, types.BaseTuple) else 1)
+    result = array.copy(ndim=len(shape) if isinstance(shape, types.BaseTuple) else 1, layout="C")
+    if array.layout != "C" and (result.ndim > 1 or array.ndim == 1):
+        raise TypingError("view takes a C-contiguous array, or gives one row of a strided one")
 
     def codegen(context: Any, builder: Any, sig: Any, args: Any) -> Any:
         sizes = llvm.integers(context, builder, shape, args[2])

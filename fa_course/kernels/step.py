@@ -4,6 +4,8 @@ A step's file has two functions. `kernel(**sizes)` returns its `cuda.jit` kernel
 `plan(*inputs, out, device, **options)` returns its launches. It gets arrays that are C-contiguous, 16-byte aligned, not
 empty and in the step's precision, with all leading axes merged into one. They may have no memory behind them: a plan
 uses only their `shape`, `dtype`, `size`, `reshape` and basic slicing. A step takes the options that its plan names.
+A step that takes "strides" keeps one more axis, and only its rows are dense and aligned. An axis of length 1 may have
+any stride.
 
 Two more are optional, and both take `(shapes, device)`. `obstacle` says why the kernel cannot run a problem, so that
 the step's fallback does. `saved_settings` gives the arguments of `plan` that a search has chosen for this GPU.
@@ -22,13 +24,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fa_course.hardware import Array, Device, Kernel, default_device
-from fa_course.hardware.dtypes import DTYPES
+from fa_course.hardware.dtypes import DTYPES, is_float
 
 from . import snapshot
 
 MAX_GRID_YZ = 65535
 NEEDS = frozenset({"tensor_cores", "fragment_layout", "hopper"})  # what a step may require of a device
-ABILITIES = frozenset({"grouped_heads", "wide", "strides"})  # what it may take, beside its plan's options
+ABILITIES = frozenset({"grouped_heads", "wide", "strides", "value_size"})  # what it may take, beside options
 WHAT_A_PLAN_RETURNS = "A plan must return a list of Launch(kernel, grid, block, shared_bytes, args)"
 
 
@@ -65,7 +67,7 @@ def scratch(like: Array, shape: tuple[int, ...], dtype: Any = None) -> Array:
     """An array for intermediate results, in the same memory as `like`. On the emulator it starts as NaN."""
     dtype = like.dtype if dtype is None else np.dtype(dtype)
     if isinstance(like, np.ndarray):
-        return np.full(shape, np.nan if dtype.kind == "f" else -1, dtype)
+        return np.full(shape, np.nan if is_float(dtype) else -1, dtype)
     return like.new_empty(shape, dtype)
 
 
@@ -123,7 +125,7 @@ class Step:
 
     @property
     def precision(self) -> str:
-        """The step's "fp32" or "fp16". A step with several `precisions` follows its input, and this is the first."""
+        """The step's "fp32", "fp16" or "bf16". One with several `precisions` follows its input; this is the first."""
         return self.precisions[0]
 
     @property

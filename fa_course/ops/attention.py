@@ -8,16 +8,22 @@ import numpy as np
 
 from fa_course.hardware import Array, Device
 from fa_course.kernels.attention import STEPS
-from fa_course.kernels.common import strided_copy
-from fa_course.kernels.step import Launch, Step, scratch
+from fa_course.kernels.step import Launch, Step
 
-from . import arguments, attention_benchmarks, dispatch, wide_choice
+from . import attention_arguments, attention_benchmarks, attention_launches, dispatch, wide_choice
 from .accuracy import Tolerance
+from .attention_arguments import MAX_HEAD_DIM as MAX_HEAD_DIM
+from .attention_arguments import SCALE_RANGE as SCALE_RANGE
 from .base import Benchmark, Case, Operand, Operation, Shape, SpotCheck
+from .prepare import obstacle_to
 
 LADDER_HEAD_DIM = 128
-MAX_HEAD_DIM = 1024
-SCALE_RANGE = (1e-30, 1e30)
+TOLERANCES = {"fp32": Tolerance(1e-5, 1e-4), "fp16": Tolerance(1e-3, 4e-3), "bf16": Tolerance(8e-3, 3e-2)}
+
+# With no `step`, a call gets the first of these that takes it and can run on the device. The last takes every call.
+# A step's file may narrow that down with `worthwhile(shapes, device)`. WIDE stands for `wide_choice`'s pick.
+WIDE = "wide"
+CANDIDATES = ("tuned", WIDE, "masked_fp32", "general_fp32")
 
 
 def attention(
@@ -28,19 +34,35 @@ def attention(
     causal: bool = False,
     query_offset: int = 0,
     scale: float | None = None,
+    window: int | None = None,
+    key_lengths: Any = None,
+    attn_mask: Any = None,
+    softcap: float | None = None,
+    return_lse: bool = False,
     step: str | Step | None = None,
     out: Any = None,
 ) -> Any:
-    """softmax(q @ k.T * scale) @ v, as PyTorch's `scaled_dot_product_attention` computes it. Forward only.
+    """softmax(q @ k.T * scale) @ v, as PyTorch's `scaled_dot_product_attention` computes it.
 
-    q is (..., heads, nq, d), and k and v are (..., kv_heads, nk, d); plain (n, d) works too. Query head `h` reads key
-    head `h // (heads // kv_heads)`. With `causal`, query `i` sees keys `j <= i + query_offset`, and a query that sees
-    no key gives zeros. `scale` is 1 / sqrt(d) by default.
+    q is (..., heads, nq, d), k is (..., kv_heads, nk, d) and v is (..., kv_heads, nk, dv); plain (n, d) works too.
+    Query head `h` reads key head `h // (heads // kv_heads)`. `scale` is 1 / sqrt(d) by default.
 
-    `step` is a `Step` or one of `fa.steps("attention")`. Without it the fastest runs: in fp16 for float16 input, else
-    in fp32. The result has the step's precision and the library of q.
+    - With `causal`, query `i` sees keys `j <= i + query_offset`, and with `window` only the last so many of those.
+    - `key_lengths` has an integer for each element of the batch. Keys from there on are not seen.
+    - `attn_mask` broadcasts to (..., heads, nq, nk). It is True where a key is seen, or holds floats to add.
+    - `softcap=c` turns a scaled score `s` into `c * tanh(s / c)`, before any mask.
+    - `return_lse` gives `(result, lse)`, where `lse` is each row's log(sum(exp(score))) in float32.
+
+    A query that sees no key gives zeros, and an `lse` of minus infinity.
+
+    `step` is a `Step` or one of `fa.steps("attention")`. Without it the fastest runs: in fp16 or bf16 if all inputs
+    are, else in fp32. The result has the step's precision and the library of q. It is contiguous; for another layout,
+    pass a transposed view as `out`.
     """
-    return dispatch.call(ATTENTION, (q, k, v), step, out, causal=causal, query_offset=query_offset, scale=scale)
+    return dispatch.call(
+        ATTENTION, (q, k, v), step, out, causal=causal, query_offset=query_offset, scale=scale, window=window,
+        key_lengths=key_lengths, attn_mask=attn_mask, softcap=softcap, return_lse=return_lse,
+    )  # fmt: skip
 
 
 class Attention(Operation):
@@ -48,7 +70,8 @@ class Attention(Operation):
 
     name = "attention"
     steps = STEPS
-    inputs = (Operand("q"), Operand("k"), Operand("v"))
+    inputs = (*map(Operand, "qkv"), *(Operand(name, keyword=True, as_is=True) for name in ("key_lengths", "attn_mask")))
+    outputs = (Operand("out"), Operand("lse", np.dtype(np.float32), keyword=True, blank=-math.inf))
     shape_names = ("batch", "heads", "n", "d")
     unit = "TFLOP/s"
     peers = attention_benchmarks.PEERS
@@ -61,49 +84,88 @@ class Attention(Operation):
         Case((1, 1, 19, 37, 200)),
     )
 
+    def accept(self, name: str, value: Any, others: Mapping[str, Any]) -> Any:
+        if name == "attn_mask":
+            return attention_arguments.taken_mask(value)
+        return attention_arguments.taken_lengths(value, others["q"], others["k"])
+
     def validate(self, *shapes: Shape, **options: Any) -> tuple[Shape, dict[str, Any]]:
-        _check_shapes(*shapes)
-        return shapes[0], _plan_options(shapes[0][-2], shapes[1][-2], **options)
+        q, k, v = shapes
+        attention_arguments.check_shapes(q, k, v)
+        return (*q[:-1], v[-1]), attention_arguments.plan_options(q, k, **options)
+
+    def output_shapes(self, first: Shape, shapes: Sequence[Shape], options: Mapping[str, Any]) -> dict[str, Shape]:
+        return {"out": first, "lse": first[:-1]} if "lse" in options else {"out": first}
 
     def refusal(self, step: Step, shapes: Sequence[Shape], options: Mapping[str, Any]) -> str | None:
-        q, k, _ = shapes
-        if q[-1] > LADDER_HEAD_DIM and "wide" not in step.takes:
-            return f"d = {q[-1]} (its limit is {LADDER_HEAD_DIM})"
+        q, k, v = shapes
+        if q[-1] != v[-1] and "value_size" not in step.takes:
+            return "v with another head size than q and k"
+        if max(q[-1], v[-1]) > LADDER_HEAD_DIM and "wide" not in step.takes:
+            return f"d = {max(q[-1], v[-1])} (its limit is {LADDER_HEAD_DIM})"
         if refused := super().refusal(step, shapes, options):
-            return refused
+            return "return_lse=True" if refused == "lse" else refused
         return "k and v with fewer heads than q" if q[:-2] != k[:-2] and "grouped_heads" not in step.takes else None
 
     def choose(self, precision: str, shapes: Sequence[Shape], options: Mapping[str, Any], device: Device) -> str:
-        if shapes[0][-1] > LADDER_HEAD_DIM:
-            return wide_choice.fastest(precision, shapes[0], shapes[1], options, device)
-        return "tuned" if precision == "fp16" else "masked_fp32"
+        return next(self._candidates(precision, shapes, options, device)).name
+
+    def choose_strided(
+        self, precision: str, shapes: Sequence[Shape], options: Mapping[str, Any], device: Device
+    ) -> str:
+        steps = list(self._candidates(precision, shapes, options, device))
+        in_place = next(step for step in steps if "strides" in step.takes)
+        # Repacking costs less than doing without tensor cores, or than taking a wide head in turns.
+        slower = "tensor_cores" not in in_place.requires and (
+            "tensor_cores" in steps[0].requires or shapes[0][-1] > LADDER_HEAD_DIM
+        )
+        return (steps[0] if slower else in_place).name
+
+    def _candidates(
+        self, precision: str, shapes: Sequence[Shape], options: Mapping[str, Any], device: Device
+    ) -> Iterator[Step]:
+        """The steps that can run a call, the fastest first."""
+        for name in CANDIDATES:
+            if name == WIDE:
+                if shapes[0][-1] <= LADDER_HEAD_DIM:
+                    continue
+                name = wide_choice.fastest(precision, shapes[0], shapes[1], options, device)
+            step = STEPS[name]
+            worthwhile = step.beside_plan("worthwhile")
+            if precision in step.precisions and not self.refusal(step, shapes, options):
+                if (not worthwhile or worthwhile(shapes, device)) and not obstacle_to(step, shapes, device, precision):
+                    yield step
 
     def launches(self, step: Step, arrays: Sequence[Array], device: Device, options: Mapping[str, Any]) -> list[Launch]:
-        scale = options["scale"]
-        if scale is None or scale > 0:
-            return step.launches(arrays, device, options)
-        # Kernels take the largest score before they scale it, so the sign of the scale goes into q.
-        q, *others = arrays
-        signed_q = scratch(q, q.shape)
-        signing = strided_copy.plan(q, signed_q, -1 if scale else 0)
-        return signing + step.launches([signed_q, *others], device, {**options, "scale": -scale or 1.0})
+        return attention_launches.launches(step, arrays, device, options)
 
-    def reference(self, *inputs: Any, **options: Any) -> np.ndarray:
+    def reference(self, *inputs: Any, **options: Any) -> Any:
         q, k, v = (np.asarray(array, np.float64) for array in inputs)
-        options = self.validate(q.shape, k.shape, v.shape, **options)[1]
-        if not q.size or not k.size:
-            return np.zeros(q.shape)
-        if q.ndim > 2:
+        given, options = options, self.validate(q.shape, k.shape, v.shape, **options)[1]
+        if q.ndim > 2 and q.shape[-3] != k.shape[-3]:
             k, v = (np.repeat(array, q.shape[-3] // array.shape[-3], axis=-3) for array in (k, v))
-        with np.errstate(invalid="ignore"):
-            scores = q @ k.swapaxes(-1, -2) * (q.shape[-1] ** -0.5 if options["scale"] is None else options["scale"])
-        if options.get("causal"):
-            scores = np.where(np.tri(q.shape[-2], k.shape[-2], options["query_offset"], dtype=bool), scores, -np.inf)
-        weights = np.exp(scores - scores.max(axis=-1, keepdims=True, initial=np.finfo(np.float64).min))
-        return weights / np.maximum(weights.sum(axis=-1, keepdims=True), 1) @ v
+        seen = _band(q.shape[-2], k.shape[-2], options)
+        if "key_lengths" in options:
+            lengths = np.reshape(given["key_lengths"], (*q.shape[:-3], 1, 1, 1)[-q.ndim :])
+            seen = seen & (np.arange(k.shape[-2]) < lengths)
+        v = np.where(seen.any(axis=-2)[..., None], v, 0)  # keys that nobody sees may hold anything
+        scale = max(q.shape[-1], 1) ** -0.5 if options["scale"] is None else options["scale"]
+        with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
+            scores = q @ k.swapaxes(-1, -2) * scale
+            if "softcap" in options:
+                scores = options["softcap"] * np.tanh(scores / options["softcap"])
+            if "attn_mask" in options:
+                mask = np.asarray(given["attn_mask"])
+                scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask.astype(np.float64)
+            scores = np.where(seen, scores, -np.inf)
+            largest = scores.max(axis=-1, keepdims=True, initial=np.finfo(np.float64).min)
+            weights = np.exp(scores - largest)
+            total = weights.sum(axis=-1, keepdims=True)
+            result = weights / np.maximum(total, 1) @ v
+            return (result, (largest + np.log(total))[..., 0]) if "lse" in options else result
 
     def tolerance(self, precision: str, case: Case) -> Tolerance:
-        return Tolerance(1e-3, 4e-3) if precision == "fp16" else Tolerance(1e-5, 1e-4)
+        return TOLERANCES[precision]
 
     def input_shapes(self, shape: Shape) -> tuple[Shape, ...]:
         batch, heads, kv_heads, nq, nk, d = dimensions(shape)
@@ -116,18 +178,26 @@ class Attention(Operation):
     def flops(self, case: Case) -> float:
         """Two products of 2 * d operations for each pair of a query and a key that it sees."""
         batch, heads, _, nq, nk, d = dimensions(case.shape)
-        pairs = nq * nk
-        if case.options.get("causal"):
-            pairs = int(np.clip(np.arange(nq) + case.options.get("query_offset", 0) + 1, 0, nk).sum())
-        return 4.0 * batch * heads * pairs * d
+        options, pairs = case.options, batch * nq * nk
+        if options.get("causal") or options.get("key_lengths") is not None:
+            lengths = np.reshape(nk if options.get("key_lengths") is None else options["key_lengths"], (-1, 1))
+            stop = np.arange(nq) + 1 + (options.get("query_offset", 0) if options.get("causal") else nk)
+            start = stop - options["window"] if options.get("window") else 0
+            pairs = int((np.clip(stop, 0, lengths) - np.clip(start, 0, lengths)).sum()) * batch // len(lengths)
+        return 4.0 * heads * pairs * d
 
     def spot_checks(self, case: Case) -> Iterator[SpotCheck]:
-        batch, heads, kv_heads, nq, _, _ = dimensions(case.shape)
+        batch, heads, kv_heads, nq, nk, _ = dimensions(case.shape)
         for b, h, first in ((0, 0, 0), (batch // 2, heads // 2, nq // 2), (batch - 1, heads - 1, max(nq - 32, 0))):
             rows, keys = (b, h, slice(first, first + 32)), (b, h // (heads // kv_heads))
             options = dict(case.options)
             if options.get("causal"):
                 options["query_offset"] = options.get("query_offset", 0) + first
+            if options.get("key_lengths") is not None:
+                options["key_lengths"] = options["key_lengths"][b]
+            if options.get("attn_mask") is not None:
+                options["attn_mask"] = np.broadcast_to(options["attn_mask"], (batch, heads, nq, nk))[rows]
+            options.pop("return_lse", None)
             yield SpotCheck((rows, keys, keys), rows, options)
 
 
@@ -146,33 +216,10 @@ def dimensions(shape: Shape) -> Shape:
     )
 
 
-def _check_shapes(q: Shape, k: Shape, v: Shape) -> None:
-    for name, shape in (("q", q), ("k", k), ("v", v)):
-        if len(shape) < 2:
-            raise ValueError(f"{name} has shape {shape}: give it at least two axes, (n, d)")
-    if v != k:
-        raise ValueError(f"v has shape {v} and k has {k}: give them the same shape")
-    if k[-1] != q[-1]:
-        raise ValueError(f"k has shape {k} and q has {q}: give them the same last axis, d")
-    if len(k) != len(q) or k[:-3] != q[:-3]:
-        raise ValueError(f"k has shape {k} and q has {q}: give them the same number of axes and the same batch axes")
-    if len(q) > 2 and q[-3] != k[-3] and (not k[-3] or q[-3] % k[-3]):
-        raise ValueError(f"q has {q[-3]} heads and k has {k[-3]}: the heads of q must be a multiple of those of k")
-    if q[-1] > MAX_HEAD_DIM:
-        raise ValueError(f"q has d = {q[-1]}, and no step takes more than {MAX_HEAD_DIM}: split it into more heads")
-
-
-def _plan_options(nq: int, nk: int, causal: Any = False, query_offset: Any = 0, scale: Any = None) -> dict[str, Any]:
-    query_offset = arguments.integer("query_offset", query_offset)
-    if scale is not None:
-        scale = arguments.finite("scale", scale)
-        if scale and not SCALE_RANGE[0] <= math.fabs(scale) <= SCALE_RANGE[1]:
-            raise ValueError(f"scale is {scale}, too extreme for float32: pass 0 or a size from 1e-30 to 1e30")
-    if arguments.flag("causal", causal):
-        return {"scale": scale, "causal": True, "query_offset": max(-nq, min(query_offset, nk))}
-    if query_offset:
-        raise ValueError(f"query_offset is {query_offset}, which means nothing without a mask: pass causal=True too")
-    return {"scale": scale}
+def _band(nq: int, nk: int, options: Mapping[str, Any]) -> np.ndarray:
+    """Where the causal mask and the window let a query see a key."""
+    offset = options.get("query_offset", nk)
+    return np.tri(nq, nk, offset, bool) & ~np.tri(nq, nk, offset - options.get("window", nq + nk), bool)
 
 
 ATTENTION = Attention()

@@ -32,8 +32,8 @@ def _eager(q: Any, k: Any, v: Any, causal: bool = False, query_offset: int = 0, 
 
 
 PEERS = (
-    Peer("sdpa_flash", "PyTorch SDPA, flash", partial(_sdpa, "FLASH_ATTENTION"), ("fp16",)),
-    Peer("sdpa_cudnn", "PyTorch SDPA, cuDNN", partial(_sdpa, "CUDNN_ATTENTION"), ("fp16",)),
+    Peer("sdpa_flash", "PyTorch SDPA, flash", partial(_sdpa, "FLASH_ATTENTION"), ("fp16", "bf16")),
+    Peer("sdpa_cudnn", "PyTorch SDPA, cuDNN", partial(_sdpa, "CUDNN_ATTENTION"), ("fp16", "bf16")),
     Peer("sdpa", "PyTorch SDPA, memory-efficient", partial(_sdpa, "EFFICIENT_ATTENTION")),
     Peer("eager", "PyTorch eager", _eager),
 )

@@ -38,7 +38,7 @@ class Peer:
     name: str
     label: str
     run: Callable[..., Any]
-    precisions: tuple[str, ...] = ("fp32", "fp16")
+    precisions: tuple[str, ...] = ("fp32", "fp16", "bf16")
 
 
 @dataclass(frozen=True)
@@ -59,12 +59,15 @@ class Operand(NamedTuple):
     """An array that an operation reads or writes. With no `dtype` it is in the call's precision.
 
     A `keyword` operand may be absent. As an input it is one of the function's options, and reaches `validate` as a
-    `Spec`. A plan gets it by its name, after the others.
+    `Spec`. A plan gets it by its name, after the others. One that is taken `as_is` keeps its own type, and on a GPU its
+    layout too. `blank` is what an output holds when there is nothing to sum.
     """
 
     name: str
     dtype: np.dtype | None = None
     keyword: bool = False
+    as_is: bool = False
+    blank: float = 0
 
 
 class SpotCheck(NamedTuple):
@@ -122,12 +125,22 @@ class Operation(ABC):
     def spot_checks(self, case: Case) -> Iterator[SpotCheck]:
         """A few parts of a problem too big for `reference`, its first and last element among them."""
 
+    def accept(self, name: str, value: Any, others: Mapping[str, Any]) -> Any:
+        """The array to use for a keyword operand. Unlike `validate`, it runs at every call and sees the values."""
+        return value
+
     def refusal(self, step: Step, shapes: Sequence[Shape], options: Mapping[str, Any]) -> str | None:
         """What a step does not take of a call, as in "step 'naive' does not take ...", or None."""
         for name, value in options.items():
             if value is not None and not step.takes_option(name):
                 return name if isinstance(value, Spec) else f"{name}={value!r}"
         return None
+
+    def choose_strided(
+        self, precision: str, shapes: Sequence[Shape], options: Mapping[str, Any], device: Device
+    ) -> str:
+        """`choose`, for arrays that a step must repack unless it takes "strides"."""
+        return self.choose(precision, shapes, options, device)
 
     def output_shapes(self, first: Shape, shapes: Sequence[Shape], options: Mapping[str, Any]) -> dict[str, Shape]:
         """The outputs that a validated call has, by name."""

@@ -32,7 +32,7 @@ def call(operation: Operation, given: Sequence[Any], step: str | Step | None, ou
         memory = _run_on_gpu(plan, arrays, [*map(interop.stream_of, originals.values())])
         results = [originals[n] if n in originals else interop.like_gpu(given[0], memory[n]) for n in plan.outputs]
     else:
-        memory = _run_from_host(plan, arrays)[0]
+        memory = _run_from_host(operation, plan, arrays)[0]
         results = [interop.like_host(given[0], memory[name]) for name in plan.outputs]
         if out is not None:
             arrays[operation.outputs[0].name][...], results[0] = memory[operation.outputs[0].name], out
@@ -46,7 +46,7 @@ def trace_call(
     taken = {name: interop.take(name, value) for name, value in _operands(operation, given, None, options).items()}
     arrays = {name: array.to_host() if isinstance(array, GpuArray) else array for name, array in taken.items()}
     plan = _prepared(operation, name, arrays, options, replace(device, ordinal=None))
-    memory, trace = _run_from_host(plan, arrays)
+    memory, trace = _run_from_host(operation, plan, arrays)
     results = tuple(memory[name] for name in plan.outputs)
     return results[0] if len(results) == 1 else results, trace
 
@@ -59,7 +59,7 @@ def _operands(operation: Operation, given: Sequence[Any], out: Any, options: dic
     found = dict(zip(names, given, strict=True))
     for operand in operation.inputs[len(names) :]:
         if (value := options.pop(operand.name, None)) is not None:
-            found[operand.name] = value
+            found[operand.name] = operation.accept(operand.name, value, found)
     if out is not None:
         found[operation.outputs[0].name] = out
     return found
@@ -120,14 +120,15 @@ def _run_on_gpu(plan: Plan, arrays: Arrays, streams: list[int]) -> Arrays:
     return memory
 
 
-def _run_from_host(plan: Plan, arrays: Arrays) -> tuple[Arrays, Trace]:
+def _run_from_host(operation: Operation, plan: Plan, arrays: Arrays) -> tuple[Arrays, Trace]:
     """Convert host data to what the plan takes, and run it: on the emulator, or else by way of the GPU's memory."""
     inputs = {
         name: arrays[name] if spec.strides else interop.convert(name, arrays[name], spec.dtype)
         for name, spec in plan.inputs.items()
     }
     if not plan.launches:  # a sum over nothing
-        return {name: np.zeros(spec.shape, spec.dtype) for name, spec in plan.outputs.items()}, Trace()
+        blanks = {one.name: one.blank for one in operation.outputs}
+        return {name: np.full(spec.shape, blanks[name], spec.dtype) for name, spec in plan.outputs.items()}, Trace()
     if plan.device.ordinal is None:
         memory = plan.memory(inputs)
         return memory, runtime.emulate(plan.bind(memory), plan.device)

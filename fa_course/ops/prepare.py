@@ -51,9 +51,11 @@ def _plan(
     optional = {one.name: specs[one.name] for one in operation.inputs if one.keyword and one.name in specs}
     first_shape, options = operation.validate(*shapes, **options, **optional)
     precision = _precision(operation, wanted, specs)
-    step, fallback = choose_step(operation, wanted, precision, shapes, options, device)
-
     dtypes = {one.name: one.dtype or DTYPES[precision] for one in (*operation.inputs, *operation.outputs)}
+    dtypes |= {one.name: specs[one.name].dtype for one in operation.inputs if one.as_is and one.name in specs}
+    strided = any(_has_gaps(spec, device) for name, spec in specs.items() if name not in optional)
+    step, fallback = choose_step(operation, wanted, precision, shapes, options, device, strided)
+
     runner = "this call" if wanted is None else f"step {wanted.name!r}"
     inputs = {n: _input(n, specs[n], dtypes[n], step, runner, device) for n in (*operation.input_names, *optional)}
     output_shapes = operation.output_shapes(first_shape, shapes, options)
@@ -75,25 +77,29 @@ def choose_step(
     shapes: Sequence[Shape],
     options: Mapping[str, Any],
     device: Device,
+    strided: bool = False,
 ) -> tuple[Step, tuple[str, str, str] | None]:
     """The step that runs a validated call, and what to warn of if that is a fallback."""
-    step = wanted = wanted or operation.step(operation.choose(precision, shapes, options, device))
+    choose = operation.choose_strided if strided else operation.choose
+    step = wanted = wanted or operation.step(choose(precision, shapes, options, device))
     if refused := operation.refusal(step, shapes, options):
         better = operation.choose(step.precision, shapes, options, device)
         fix = "name it in your plan's parameters, or in replace(takes=...)" if step.own else f"use step={better!r}"
         raise ValueError(f"step {step.name!r} does not take {refused}: {fix}, or leave step out")
     why = None
-    while obstacle := obstacle_to(step, shapes, device):
-        if step.fallback is None:
+    while obstacle := obstacle_to(step, shapes, device, precision):
+        if step.fallback is None or precision not in step.family[step.fallback].precisions:
             raise ValueError(f"{obstacle}, and step {step.name!r} has no fallback: use another step")
         why, step = why or obstacle, step.family[step.fallback]
     return step, (why, wanted.name, step.name) if why else None
 
 
-def obstacle_to(step: Step, shapes: Sequence[Shape], device: Device) -> str | None:
+def obstacle_to(step: Step, shapes: Sequence[Shape], device: Device, precision: str | None = None) -> str | None:
     """Why a step's kernel cannot run a problem on a device, or None."""
     if lacking := missing_features(step.requires, device):
         return f"{device.name} lacks {lacking}"
+    if precision == "bf16" and "tensor_cores" in step.requires and not device.has_bf16_tensor_cores:
+        return f"{device.name} lacks tensor cores for bfloat16"
     obstacle = step.beside_plan("obstacle")
     return obstacle(shapes, device) if obstacle else None
 
@@ -102,7 +108,22 @@ def _precision(operation: Operation, wanted: Step | None, specs: Mapping[str, Sp
     """That of the inputs if they agree, and else fp32; but always one that a named step has."""
     found = {PRECISIONS.get(specs[one.name].dtype.type) for one in operation.inputs if not (one.dtype or one.keyword)}
     precision = len(found) == 1 and found.pop() or "fp32"
-    return precision if wanted is None or precision in wanted.precisions else wanted.precision
+    if wanted is None:
+        return precision if any(precision in step.precisions for step in operation.steps.values()) else "fp32"
+    if precision in wanted.precisions:
+        return precision
+    if "bf16" in found and wanted.precision == "fp16":
+        raise TypeError(
+            f"step {wanted.name!r} runs in float16, which lacks the range of bfloat16: leave step out, or convert "
+            "the inputs yourself"
+        )
+    return wanted.precision
+
+
+def _has_gaps(spec: Spec, device: Device) -> bool:
+    """Whether an array has dense rows and is not dense itself. Host data is packed on its way to a GPU."""
+    stays = not spec.on_host or device.ordinal is None
+    return stays and spec.strides is not None and spec.strides[-1] == spec.dtype.itemsize
 
 
 def _input(name: str, spec: Spec, dtype: Any, step: Step, runner: str, device: Device) -> Spec:
@@ -129,8 +150,8 @@ def _takes_in_place(step: Step, spec: Spec) -> bool:
     """Any step takes a dense array. One that takes strides needs only rows that are dense and aligned."""
     if spec.strides is None:
         return spec.aligned
-    *outer, last = spec.strides
-    rows = last == spec.dtype.itemsize and all(stride > 0 and not stride % ALIGNMENT for stride in outer)
+    outer = [stride for stride, n in zip(spec.strides[:-1], spec.shape, strict=False) if n > 1]
+    rows = spec.strides[-1] == spec.dtype.itemsize and all(stride > 0 and not stride % ALIGNMENT for stride in outer)
     return "strides" in step.takes and spec.aligned and rows and len(spec.shape) <= step.axes + 1
 
 
@@ -141,8 +162,11 @@ def _launches(operation: Operation, plan: Plan, options: Mapping[str, Any]) -> l
     results = [given[name] for name in plan.outputs if given[name].size]
     if not results or not all(math.prod(specs[name].shape) for name in operation.input_names):  # a sum over nothing
         on_host = specs[operation.input_names[0]].on_host
-        return [] if on_host else [launch for out in results for launch in strided_copy.plan(out, out, 0)]
-    used = {n: a if _takes_in_place(plan.step, specs[n]) else a.new_empty(a.shape, a.dtype) for n, a in given.items()}
+        blanks = {one.name: one.blank for one in operation.outputs}
+        return [] if on_host else [one for out in results for one in strided_copy.fill(out, blanks[str(out.region)])]
+    kept = {one.name for one in operation.inputs if one.as_is}
+    kept |= {name for name, spec in specs.items() if _takes_in_place(plan.step, spec)}
+    used = {name: array if name in kept else array.new_empty(array.shape, array.dtype) for name, array in given.items()}
     before = [one for n in plan.inputs if used[n] is not given[n] for one in strided_copy.plan(given[n], used[n])]
     after = [one for n in plan.outputs if used[n] is not given[n] for one in strided_copy.plan(used[n], given[n])]
     operands = [one for one in (*operation.inputs, *operation.outputs) if one.name in used]

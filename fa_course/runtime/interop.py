@@ -5,7 +5,10 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
+import ml_dtypes
 import numpy as np
+
+from fa_course.hardware.dtypes import BFLOAT16
 
 from . import driver
 from .gpu_array import GpuArray
@@ -38,7 +41,7 @@ def take(name: str, value: Any) -> np.ndarray | GpuArray:
             array = np.asarray(value)
         except ValueError as error:
             raise ValueError(f"{name} is not a rectangular array: give all its rows the same length") from error
-    if array.dtype.kind not in "fiub":
+    if array.dtype.kind not in "fiub" and array.dtype != BFLOAT16:
         held = {"c": "complex numbers", "U": "text", "S": "text"}.get(array.dtype.kind, f"{array.dtype} values")
         raise TypeError(f"{name} holds {held}: pass an array of real numbers")
     return array
@@ -65,7 +68,7 @@ def convert(name: str, array: np.ndarray, dtype: np.dtype) -> np.ndarray:
     elif not np.can_cast(array.dtype, dtype):
         finite = array[np.isfinite(array)]
         worst = max(finite.max(initial=0), finite.min(initial=0), key=lambda value: abs(float(value)))
-        limit = float(np.finfo(dtype).max)
+        limit = float(ml_dtypes.finfo(dtype).max)
         if abs(float(worst)) > limit:
             fix = "scale it down" + (", or use an fp32 step" if dtype == np.float16 else "")
             raise ValueError(f"{name} holds {worst:g}, outside the range of {dtype} (-{limit:g} to {limit:g}): {fix}")
@@ -74,7 +77,35 @@ def convert(name: str, array: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 def like_host(original: Any, result: np.ndarray) -> Any:
     """A host result in the library of `original`."""
-    return sys.modules["torch"].from_numpy(result) if is_tensor(original) else result
+    if not is_tensor(original):
+        return result
+    return sys.modules["torch"].from_numpy(result.view(f"i{result.itemsize}")).view(_torch_dtype(result.dtype))
+
+
+def as_tensor(array: GpuArray) -> Any:
+    """The same memory as a PyTorch tensor. It travels as integers, as the CUDA array interface lacks bfloat16."""
+    bits = array.view(f"i{array.dtype.itemsize}")
+    return sys.modules["torch"].as_tensor(bits, device=f"cuda:{array.ordinal}").view(_torch_dtype(array.dtype))
+
+
+def host_array(tensor: Any) -> np.ndarray:
+    """A CPU tensor's memory as a NumPy array. PyTorch will not hand over bfloat16, but it will its bits."""
+    torch = sys.modules["torch"]
+    if tensor.dtype is torch.bfloat16:
+        return tensor.detach().resolve_neg().view(torch.int16).numpy().view(BFLOAT16)
+    return tensor.numpy(force=True)
+
+
+def upload(name: str, array: np.ndarray, beside: GpuArray, original: Any) -> Any:
+    """A few host values on the GPU of `original`, which was taken as `beside`, in its library and on its stream."""
+    stream, array = stream_of(original), np.asarray(array, order="C")
+    with driver.on_device(beside.ordinal):
+        if int(driver.call("cuStreamIsCapturing", stream)):
+            raise ValueError(f"{name} is on the host, where a CUDA graph cannot read it again: keep it on the GPU")
+        copy = beside.new_empty(array.shape, array.dtype)
+        if array.size:  # the driver has read the host's bytes by the time that it returns
+            driver.call("cuMemcpyHtoDAsync", copy.pointer, array.ctypes.data, array.nbytes, stream)
+    return like_gpu(original, copy)
 
 
 def like_gpu(original: Any, result: GpuArray) -> Any:
@@ -124,12 +155,10 @@ def _take_tensor(name: str, tensor: Any) -> np.ndarray | GpuArray:
             f"{name} needs gradients, and there is no backward pass yet: call under torch.no_grad(), or pass "
             f"{name}.detach()"
         )
-    if tensor.dtype is torch.bfloat16:
-        raise TypeError(f"{name} is bfloat16, which no kernel here takes: pass {name}.half() or {name}.float()")
     if tensor.layout is not torch.strided or not (tensor.is_cuda or tensor.is_cpu):
         raise TypeError(f"{name} is a {tensor.layout} tensor on {tensor.device}: pass a dense CPU or CUDA tensor")
     if not tensor.is_cuda:
-        return tensor.numpy(force=True)
+        return host_array(tensor)
     if tensor.is_neg():
         tensor = tensor.resolve_neg()
     dtype = _numpy_dtype(tensor.dtype)
@@ -156,6 +185,8 @@ def _take_interface(value: Any) -> GpuArray:
             attribute = driver.api().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
             ordinal = int(driver.call("cuPointerGetAttribute", attribute, pointer))
     shape, dtype = tuple(interface["shape"]), np.dtype(interface["typestr"])
+    if dtype.kind == "V" and str(getattr(value, "dtype", "")) == "bfloat16":  # the interface only says "two bytes"
+        dtype = BFLOAT16
     return GpuArray(pointer, shape, dtype, interface.get("strides"), value, partial(_allocate, value, ordinal), ordinal)
 
 

@@ -40,7 +40,7 @@ class Launcher:
         raise ValueError("the launch has no grid: write fa.launch(kernel)[grid, block](*args)")
 
     def _run(self, configuration: tuple[Any, ...], *args: Any) -> None:
-        args = tuple(arg.detach().numpy() if interop.is_tensor(arg) and arg.is_cpu else arg for arg in args)
+        args = tuple(interop.host_array(arg) if interop.is_tensor(arg) and arg.is_cpu else arg for arg in args)
         if backend() == "gpu":
             _run_with_numba(self.kernel, configuration, args)
         else:

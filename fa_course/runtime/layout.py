@@ -97,6 +97,11 @@ class View:
             raise ValueError(f"cannot see {self.dtype} as {np.dtype(dtype)}: their sizes differ")
         return self._like(self.pointer, self.shape, np.dtype(dtype), self.strides)
 
+    def broadcast_to(self, shape: Shape) -> Self:
+        """As NumPy's: each new axis, and each of length 1, repeats through a stride of 0."""
+        kept = [stride if n > 1 else 0 for n, stride in zip(self.shape, self.strides, strict=True)]
+        return self._like(self.pointer, shape, self.dtype, (*[0] * (len(shape) - self.ndim), *kept))
+
     def __getitem__(self, index: Any) -> Self:
         """NumPy's basic indexing, with integers, slices and None."""
         pointer, shape, strides, axis = self.pointer, [], [], 0

@@ -87,5 +87,6 @@ def _part_of(whole: Array, part: Buffer) -> Array:
     if isinstance(whole, GpuArray):
         return GpuArray(whole.pointer + part.pointer, part.shape, part.dtype, part.strides, whole, None, whole.ordinal)
     first, end = np.lib.array_utils.byte_bounds(whole)
-    flat = np.lib.stride_tricks.as_strided(whole, ((end - first) // whole.itemsize,), (whole.itemsize,))
+    bits = whole.view(f"u{whole.itemsize}")  # NumPy lends no buffer of bfloat16
+    flat = np.lib.stride_tricks.as_strided(bits, ((end - first) // whole.itemsize,), (whole.itemsize,))
     return np.ndarray(part.shape, part.dtype, flat, part.pointer, part.strides)

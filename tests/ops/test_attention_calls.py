@@ -65,8 +65,6 @@ def test_cpu_tensors_give_tensors_and_match_pytorch():
     q, k = torch.tensor(X), torch.tensor(X[:1, :4])
     expected = torch.nn.functional.scaled_dot_product_attention(q, k, k, is_causal=True, scale=0.2, enable_gqa=True)
     torch.testing.assert_close(fa.attention(q, k, k, causal=True, scale=0.2), expected)
-    with pytest.raises(TypeError, match="q is bfloat16"):
-        fa.attention(q.bfloat16(), k, k)
     with pytest.raises(ValueError, match="q needs gradients, and there is no backward pass"):
         fa.attention(q.requires_grad_(), k, k)
 
@@ -78,7 +76,7 @@ def test_the_input_picks_the_precision():
     assert fa.attention(half, half, half, step="naive").dtype == np.float32
 
 
-@pytest.mark.parametrize(("step", "options"), [("async_pipeline", {}), ("masked", {"causal": True}), (None, {})])
+@pytest.mark.parametrize(("step", "options"), [("async_pipeline", {}), ("masked", {"causal": True}), ("tuned", {})])
 def test_without_tensor_cores_the_call_warns_and_falls_back(step, options):
     old = replace(PROFILES["sm_75"], name="GTX 1080", compute_capability=(6, 1), shared_bytes_per_block=48 * 1024)
     half = np.tile(X, 16).astype(np.float16)

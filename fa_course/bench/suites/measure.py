@@ -196,7 +196,7 @@ def _try(operation: Operation, heat: Heat, entry: Entry, workload: Workload) -> 
     try:
         if entry.kind == "peer":
             peer = _peer(operation, entry)
-            row = replace(row, label=peer.label, ceiling=_ceiling(operation, entry.precision == "fp16"))
+            row = replace(row, label=peer.label, ceiling=_ceiling(operation, entry.precision != "fp32"))
             if problem := contenders.torch_problem():
                 return replace(row, note=problem), None
             trial = contenders.try_peer(peer, workload)
@@ -226,7 +226,7 @@ def _try(operation: Operation, heat: Heat, entry: Entry, workload: Workload) -> 
 def _about(operation: Operation, entry: Entry, step: Step) -> dict[str, Any]:
     automatic = entry.name == AUTO
     # A step that takes both precisions is free to use tensor cores in fp16, as a peer is.
-    tensor_cores = entry.precision == "fp16" and ("tensor_cores" in step.features or len(step.precisions) > 1)
+    tensor_cores = entry.precision != "fp32" and ("tensor_cores" in step.features or len(step.precisions) > 1)
     return {
         "step": step.name,
         "label": f"{AUTO} ({step.name})" if automatic else step.name,

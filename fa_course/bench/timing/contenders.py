@@ -101,7 +101,7 @@ def capture_torch(queue: Queue, calls: int) -> Replay:
 def try_peer(peer: Peer, workload: Workload) -> Trial:
     """Run a peer on the steps' inputs, and measure its error and its memory."""
     with torch_ready() as torch:
-        inputs = [[torch.as_tensor(array, device="cuda:0") for array in arrays[:-1]] for arrays in workload.sets]
+        inputs = [[interop.as_tensor(array) for array in arrays[:-1]] for arrays in workload.sets]
         outputs: dict[int, Any] = {}
 
         def queue(number: int) -> None:

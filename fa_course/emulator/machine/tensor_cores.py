@@ -14,9 +14,11 @@ from fa_course.emulator.machine.recorder import Site
 from fa_course.emulator.machine.threads import Threads
 from fa_course.emulator.machine.views import Either, Index, View, spell
 from fa_course.emulator.native import native
+from fa_course.hardware.dtypes import BFLOAT16
 
 with np.errstate(invalid="ignore"):
-    HALVES = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)  # bits -> value
+    _BITS = np.arange(1 << 16, dtype=np.uint16)
+    VALUES = {dtype: _BITS.view(dtype).astype(np.float32) for dtype in (np.dtype(np.float16), BFLOAT16)}  # by bits
 ELEMENTS = [(element,) for element in range(8)]
 _LANES = np.arange(32, dtype=np.int64)
 _OPERAND_ROW, _OPERAND_COLUMN = _LANES % 16, _LANES // 16 * 8  # the 8 halves that each lane is taken to read
@@ -25,13 +27,13 @@ WHOLE_WARP_FIX = "Tensor cores need all 32 lanes: use whole warps, and branch or
 
 
 class Fragment:
-    """A B operand: one 16 x 16 float32 matrix for each warp."""
+    """A B operand: one 16 x 16 float32 matrix for each warp, and the type that it was loaded from."""
 
-    def __init__(self, matrices: ndarray) -> None:
-        self.matrices = matrices
+    def __init__(self, matrices: ndarray, dtype: np.dtype) -> None:
+        self.matrices, self.dtype = matrices, dtype
 
     def merge(self, condition: ndarray, other: "Fragment") -> "Fragment":
-        return Fragment(np.where(condition[::32, None, None], self.matrices, other.matrices))
+        return Fragment(np.where(condition[::32, None, None], self.matrices, other.matrices), self.dtype)
 
 
 @native
@@ -108,7 +110,7 @@ def _lane_index(threads: Threads, corner: Index, rows: ndarray, columns: ndarray
 
 
 def _load_halves(site: Site, mask: Mask, tile: View, index: Index) -> ndarray:
-    """A float16 tile's bits, as (warp, left or right half, row, 8 columns)."""
+    """A tile's bits, as (warp, left or right half, row, 8 columns)."""
     array = _check_tile(mask, tile, index, "reads")
     rows = _lane_index(tile.threads, index, _OPERAND_ROW, _OPERAND_COLUMN)
     site.count("fragment_loads", mask.warps, array.name)
@@ -126,7 +128,7 @@ def load_b(site: Site, mask: Mask, tile: View, index: Index, transposed: bool) -
     if isinstance(tile, Either):
         return tile.each(mask, lambda one, part: load_b(site, part, one, index, transposed))
     halves = _load_halves(site, mask, tile, index).transpose((0, 1, 3, 2) if transposed else (0, 2, 1, 3))
-    return Fragment(HALVES.take(halves.reshape(-1, 16, 16)))
+    return Fragment(VALUES[tile.dtype].take(halves.reshape(-1, 16, 16)), tile.dtype)
 
 
 def elements(site: Site, mask: Mask, array: View, count: int) -> list[Any]:
@@ -147,15 +149,15 @@ def mma(site: Site, mask: Mask, acc: View, a: Any, b: Fragment) -> None:
     _require_whole_warps(threads, mask)
     words = stack((a if type(a) is tuple else elements(site, mask, a, 8))[:4], threads.size, np.int64)
     sums = stack(elements(site, mask, acc, 8), threads.size, np.float32)
-    _multiply(sums, words, b.matrices, mask.lanes, HALVES)
+    _multiply(sums, words, b.matrices, mask.lanes, VALUES[b.dtype])
     for index, value in zip(ELEMENTS, sums, strict=True):
         acc.store(site, mask, index, value)
     site.count("mmas", mask.warps)
     site.recorder.budget.operations += 60
 
 
-def as_operand(site: Site, mask: Mask, acc: View) -> tuple[ndarray, ...]:
-    halves = stack(elements(site, mask, acc, 8), acc.threads.size, np.float16).view(np.uint16).astype(np.int64)
+def as_operand(site: Site, mask: Mask, acc: View, dtype: str = "float16") -> tuple[ndarray, ...]:
+    halves = stack(elements(site, mask, acc, 8), acc.threads.size, dtype).view(np.uint16).astype(np.int64)
     site.recorder.budget.operations += 60
     return tuple(halves[0::2] | halves[1::2] << 16) * 2
 

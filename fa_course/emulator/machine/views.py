@@ -124,7 +124,8 @@ class View:
 
     def carve(self, mask: Mask, index: Index, shape: Index) -> "View":
         """`hardware.view`: the memory from an element on, with a new shape."""
-        self._require_contiguous(mask, "view")
+        if len(shape) > 1 or len(self.shape) == 1 or mask.simplify(self.strides[-1]) != self.unit:  # not just a row
+            self._require_contiguous(mask, "view")
         offset, offsets, _ = self._reach(mask, index, self.shape)
         shape = tuple(map(mask.simplify, shape))
         return self.derive(shape, contiguous_strides(shape, self.unit), (offset, offsets))

@@ -71,7 +71,8 @@ class Arithmetic:
         if dtype == "bool":
             code = f"({code} != 0)"
         elif target.is_float:
-            code = f"as_float({self.numeric(value)}, np.{dtype})"
+            kind = "np.dtype('bfloat16').type" if dtype == "bfloat16" else f"np.{dtype}"
+            code = f"as_float({self.numeric(value)}, {kind})"
         elif source.is_float:
             code = f"np.rint({code})" if source.dtype == "float16" else code  # Numba rounds these to the nearest
             code = f"truncate({code}, '{dtype}')"

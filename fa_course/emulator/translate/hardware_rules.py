@@ -116,7 +116,7 @@ def _reciprocal(t: Expressions, x: Value) -> Value:
 
 
 def _tile(t: Expressions, tile: Value, index: Value, dtype: str) -> str:
-    if array_kind(tile).ndim < 2 or tile.kind.dtype != dtype:
+    if array_kind(tile).ndim < 2 or tile.kind.dtype.removeprefix("b") != dtype:  # bfloat16 goes where float16 does
         raise unsupported(f"this takes a shared {dtype} array with at least 2 axes, not {tile.kind}.")
     t.program.uses_tensor_cores = True
     t.cost += 150
@@ -165,6 +165,14 @@ def _mma(t: Expressions, acc: Value, a: Value, b: Value) -> Value:
 def _as_operand(t: Expressions, acc: Value) -> Value:
     t.cost += 150
     return Value(f"tensor_cores.as_operand({t.site()}, m, {_accumulator(acc)})", LEFT_OPERAND)
+
+
+@rule("hardware.as_operand_like")
+def _as_operand_like(t: Expressions, acc: Value, tile: Value) -> Value:
+    if array_kind(tile).dtype not in ("float16", "bfloat16"):
+        raise unsupported(f"as_operand_like takes a float16 or bfloat16 tile, not {tile.kind}.")
+    t.cost += 150
+    return Value(f"tensor_cores.as_operand({t.site()}, m, {_accumulator(acc)}, '{tile.kind.dtype}')", LEFT_OPERAND)
 
 
 @rule("hardware.store_accumulator")

@@ -7,9 +7,8 @@ import numpy as np
 
 from fa_course.emulator.errors import KernelError
 
-DTYPES = frozenset(
-    ["bool", "float16", "float32", "float64", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))]
-)
+FLOATS = ("float16", "bfloat16", "float32", "float64")
+DTYPES = frozenset(["bool", *FLOATS, *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))])
 
 
 @dataclass(frozen=True)
@@ -21,7 +20,7 @@ class Scalar:
 
     @property
     def is_float(self) -> bool:
-        return self.dtype[0] == "f"
+        return self.dtype in FLOATS
 
     @property
     def is_integer(self) -> bool:
@@ -33,7 +32,7 @@ class Scalar:
 
     @property
     def is_narrow_float(self) -> bool:
-        return self.dtype in ("float16", "float32")
+        return self.dtype in ("float16", "bfloat16", "float32")
 
     @property
     def bits(self) -> int:
@@ -137,6 +136,8 @@ def unsupported(message: str, fix: str = "") -> KernelError:
 
 def promote(*dtypes: str) -> str:
     """The narrowest type that holds them all. On types, unlike on Python numbers, NumPy and Numba agree."""
+    if "bfloat16" in dtypes and len(set(dtypes)) > 1:  # NumPy has no rule for it
+        dtypes = tuple("float32" if dtype == "bfloat16" else dtype for dtype in dtypes)
     return np.result_type(*dtypes).name
 
 

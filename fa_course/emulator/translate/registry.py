@@ -69,6 +69,7 @@ def recognise(value: Any) -> Builtin | DType | None:
         name = np.dtype(value).name
     else:
         name = str(getattr(value, "name", "")) if type(value).__module__.startswith("numba") else ""
+        name = name.removeprefix("__nv_")
     return DType(name) if name in DTYPES else None
 
 

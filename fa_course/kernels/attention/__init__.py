@@ -7,6 +7,7 @@ FP16, BOTH = ("fp16",), ("fp32", "fp16")
 VECTORS, PIPELINED = {"vectors"}, {"vectors", "async_copy"}
 WMMA, IN_REGISTERS = {"tensor_cores"}, {"tensor_cores", "fragment_layout"}
 GROUPED, WIDE = {"grouped_heads"}, {"grouped_heads", "wide"}
+EVERY_PRECISION, ANY_SHAPE = ("fp32", "fp16", "bf16"), {"grouped_heads", "wide", "strides", "value_size"}
 
 # fmt: off
 STEPS = ladder(
@@ -42,6 +43,8 @@ STEPS = ladder(
     Step("wide_vectorized", 25, "16-byte loads and stores", "wide_tiled", VECTORS, takes=WIDE),
     Step("wide_tensor_cores", 25, "products on tensor cores", "wide_vectorized", PIPELINED, FP16, "wide_tiled",
          requires=IN_REGISTERS, takes=WIDE),
+    Step("general_fp32", 37, "any call, without tensor cores", "masked_fp32", PIPELINED, EVERY_PRECISION,
+         takes=ANY_SHAPE),
 )
 # fmt: on
 

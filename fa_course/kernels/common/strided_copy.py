@@ -20,6 +20,12 @@ def strided_copy(source: Array, target: Array, keep: int, flip: int) -> None:
         target[a, b, c, d] = (source[a, b, c, d] & keep) ^ flip
 
 
+def fill(target: Array, value: float) -> list[Launch]:
+    """The launches that set every element of `target` to `value`."""
+    bits = int(np.array(value, target.dtype).view(f"i{target.dtype.itemsize}"))
+    return [launch._replace(args=(*launch.args[:3], bits)) for launch in plan(target, target, 0)]
+
+
 def plan(source: Array, target: Array, sign: int = 1) -> list[Launch]:
     """The launches that set `target` to `source` times `sign`, which is 1, 0 or -1."""
     if source.ndim > 4:
