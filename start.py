@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Set the course up in .venv and open it. Needs only Python 3.11 or newer, and is quick the second time.
 
-    python3 start.py                 open JupyterLab on the first lesson
+    python3 start.py                 open JupyterLab where you left off
+    python3 start.py --no-compiler   the same without downloading NVIDIA's compiler, until you say --compiler
     python3 start.py doctor          any other arguments go to `fa-course`
     python3 start.py test [ARGS]     install what the tests need, then run them and the notebooks; ARGS go to pytest
 """  # fmt: skip
@@ -18,7 +19,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
@@ -27,32 +28,39 @@ RECEIPT = VENV / "fa_course_install.json"  # written last, so an interrupted ins
 OLDEST_PYTHON = (3, 11)
 CUDA_EXTRAS = {"cu12", "cu13"}
 COMPILER_PLATFORMS = {("Linux", "x86_64"), ("Linux", "aarch64"), ("Windows", "AMD64")}
+COMPILER_FLAGS = {"--compiler": True, "--no-compiler": False}
+COMPILER_NOTICE = (
+    "That includes NVIDIA's compiler, about 500 MB on disk. It reports on the kernels that you edit, GPU or not.\n"
+    "To do without it, press Ctrl-C and run this again with --no-compiler."
+)
+HOPPER = (9, 0)
 TORCH_WITHOUT_GPU = "torch==2.13.0"  # with a GPU, pip must be free to pick a release that suits the toolkit
 
 
-def extra_for_gpu() -> str | None:
-    """The CUDA extra that fits the driver and its GPU, or None without a GPU."""
-    driver = runpy.run_path(str(ROOT / "fa_course" / "hardware" / "driver.py"))["ask_driver"]()
-    return driver.extra if driver else None
+def find_gpu() -> Any:
+    """What the driver says of itself and its GPU, or None without a GPU."""
+    return runpy.run_path(str(ROOT / "fa_course" / "hardware" / "driver.py"))["ask_driver"]()
 
 
-def choose_extras(installed: set[str], gpu_extra: str | None, testing: bool) -> set[str]:
-    """What is installed stays. Without a GPU, only the tests are worth downloading NVIDIA's compiler for."""
+def choose_extras(installed: set[str], gpu: Any, testing: bool, compiler: bool) -> set[str]:
+    """What is installed stays, unless it is a compiler that does not suit the GPU."""
     extras = installed | ({"test", "torch"} if testing else set())
-    if gpu_extra:
-        return extras - CUDA_EXTRAS | {gpu_extra}
-    if testing and not extras & CUDA_EXTRAS and (platform.system(), platform.machine()) in COMPILER_PLATFORMS:
-        return extras | {"cu13"}
-    return extras
+    if gpu:
+        extras -= CUDA_EXTRAS - {gpu.extra}
+    if not compiler or (platform.system(), platform.machine()) not in COMPILER_PLATFORMS:
+        return extras
+    if not extras & CUDA_EXTRAS:
+        extras |= {gpu.extra if gpu else "cu13"}
+    return extras | {"hopper"} if testing or gpu and gpu.compute_capability == HOPPER else extras
 
 
-def read_receipt() -> tuple[str, set[str]]:
-    """The fingerprint and the extras of the last install that finished."""
+def read_receipt() -> tuple[str, set[str], bool]:
+    """The fingerprint and the extras of the last install that finished, and whether the compiler was wanted."""
     try:
         receipt = json.loads(RECEIPT.read_text(encoding="utf-8"))
-        return receipt["fingerprint"], set(receipt["extras"])
+        return receipt["fingerprint"], set(receipt["extras"]), receipt.get("compiler", True)
     except (OSError, ValueError, KeyError, TypeError):
-        return "", set()
+        return "", set(), True
 
 
 def has_pip() -> bool:
@@ -65,34 +73,38 @@ def make_environment(clear: bool) -> None:
         sys.exit("Could not make a virtual environment. On Debian or Ubuntu, first: sudo apt install python3-venv")
 
 
-def install(testing: bool) -> None:
+def install(testing: bool, compiler: bool | None = None) -> None:
     """Bring .venv up to date, unless it already is."""
     fingerprint = hashlib.sha256((ROOT / "pyproject.toml").read_bytes() + os.fsencode(ROOT)).hexdigest()
-    old_fingerprint, installed = read_receipt()
-    gpu_extra = extra_for_gpu()
-    extras = choose_extras(installed, gpu_extra, testing)
-    if PYTHON.exists() and (fingerprint, extras) == (old_fingerprint, installed):
+    old_fingerprint, installed, old_compiler = read_receipt()
+    compiler = old_compiler if compiler is None else compiler
+    gpu = find_gpu()
+    extras = choose_extras(installed, gpu, testing, compiler)
+    if PYTHON.exists() and (fingerprint, extras, compiler) == (old_fingerprint, installed, old_compiler):
         return
 
     other_toolkit = bool(installed - extras)  # two toolkits in one environment get mixed up
     if other_toolkit or not has_pip():
         make_environment(clear=bool(installed))
     project = ".[{}]".format(",".join(sorted(extras))) if extras else "."
-    pins = [TORCH_WITHOUT_GPU] if "torch" in extras and not gpu_extra else []
-    print("Installing", project, "for the GPU." if gpu_extra else "for the emulator: no NVIDIA GPU found.", flush=True)
+    pins = [TORCH_WITHOUT_GPU] if "torch" in extras and not gpu else []
+    print("Installing", project, "for the GPU." if gpu else "for the emulator: no NVIDIA GPU found.", flush=True)
+    if (extras - installed) & CUDA_EXTRAS:
+        print(COMPILER_NOTICE, flush=True)
     if subprocess.call([PYTHON, "-m", "pip", "install", "--disable-pip-version-check", "-e", project, *pins], cwd=ROOT):
         sys.exit(
             "The install failed: pip says why above, and docs/troubleshooting.md may help. Run this again to retry."
         )
-    RECEIPT.write_text(json.dumps({"fingerprint": fingerprint, "extras": sorted(extras)}), encoding="utf-8")
+    receipt = {"fingerprint": fingerprint, "extras": sorted(extras), "compiler": compiler}
+    RECEIPT.write_text(json.dumps(receipt), encoding="utf-8")
 
 
 def course_command(arguments: list[str]) -> list[str]:
     """With no command it is `lab`, on the same folder wherever this file is run from."""
     if not arguments or arguments[0].startswith("-") and arguments[0] != "--help":
         arguments = ["lab", *arguments]
-    if arguments[0] == "lab":
-        arguments = ["lab", "--dir", str(ROOT / "lessons"), *arguments[1:]]  # a later --dir wins
+    if arguments[0] in ("lab", "progress"):
+        arguments = [arguments[0], "--dir", str(ROOT / "lessons"), *arguments[1:]]  # a later --dir wins
     return ["-m", "fa_course", *arguments]
 
 
@@ -115,9 +127,11 @@ def hand_over(command: list[str]) -> NoReturn:
 def main(arguments: list[str]) -> None:
     if sys.version_info < OLDEST_PYTHON:
         sys.exit("The course needs Python 3.11 or newer, and this is " + platform.python_version() + ".")
+    choices = [COMPILER_FLAGS[word] for word in arguments if word in COMPILER_FLAGS]
+    arguments = [word for word in arguments if word not in COMPILER_FLAGS]
     testing = arguments[:1] == ["test"]
     try:
-        install(testing)
+        install(testing, choices[-1] if choices else None)
     except KeyboardInterrupt:
         sys.exit("Stopped. Run this again to finish the install.")
     if testing:

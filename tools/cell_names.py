@@ -50,6 +50,17 @@ def names_of(code: str | ast.AST) -> Names:
     return names
 
 
+def users_of(cells: dict[int, Names], first: int) -> list[int]:
+    """The later cells that use what one cell makes, directly or through other cells."""
+    made: set[str] = set()
+    users = []
+    for number, cell in cells.items():
+        if number == first or cell.needs & made:
+            users.append(number)
+            made |= {name for name, origin in cell.sets.items() if not origin}
+    return users[1:]
+
+
 def _visit(node: ast.AST, names: Names) -> None:
     """In the order in which Python runs it."""
     children = list(ast.iter_child_nodes(node))

@@ -23,7 +23,7 @@ from unittest import mock
 
 import numpy as np
 import try_it
-from cell_names import names_of
+from cell_names import names_of, users_of
 from IPython.core.inputtransformer2 import TransformerManager
 from lesson_lints import code_cells
 from nbformat import NotebookNode
@@ -159,15 +159,6 @@ class Session:
             changed = {name for name in before if before[name] != after.get(name)}
             self.changed_in_place |= changed - self.names[number].sets.keys()
 
-    def users_of(self, names: set[str], after: int = -1) -> list[int]:
-        """The cells after one that use some names, directly or through other cells."""
-        names, users = set(names), []
-        for number, cell in self.names.items():
-            if number > after and cell.needs & names:
-                users.append(number)
-                names |= {name for name, origin in cell.sets.items() if not origin}
-        return users
-
     def unedited_faults(self) -> Iterator[str]:
         yield from (f"cell {number} fails: {ran.text[-500:]}" for number, ran in self.first.items() if ran.error)
         for cell in self.notebook.cells:
@@ -193,8 +184,7 @@ class Session:
         """Run the edited cell and those that depend on it, as far as the first error."""
         edited, source = edit.apply(self.cells)
         label, kept, shown = f"with {edit.new!r} for {edit.old!r}", dict(self.namespace), ""
-        made = {name for name, origin in self.names[edited].sets.items() if not origin}
-        for number in [edited, *self.users_of(made, after=edited)]:
+        for number in [edited, *users_of(self.names, edited)]:
             ran = run(source if number == edited else self.cells[number], self.namespace)
             shown += ran.text
             nan_is_meant = edit.may_show_nan or bool(_line_with_nan(self.first[number].text))

@@ -40,10 +40,15 @@ def photograph(page: Page, html: Path, unfold: bool) -> int:
     return len(tops)
 
 
-def render_lessons(lessons: list[Path], folder: Path, *, dark: bool, unfold: bool) -> None:
+def find_chromium() -> str:
     chromium = next(filter(None, map(shutil.which, BROWSERS)), None)
     if chromium is None:
-        sys.exit("--png needs Chromium on the PATH. On Debian: apt-get install chromium libjs-mathjax")
+        sys.exit("This needs Chromium on the PATH. On Debian: apt-get install chromium libjs-mathjax")
+    return chromium
+
+
+def render_lessons(lessons: list[Path], folder: Path, *, dark: bool, unfold: bool) -> None:
+    chromium = find_chromium()
     theme = "dark" if dark else "light"
     folder.mkdir(parents=True, exist_ok=True)
     with sync_playwright() as playwright:

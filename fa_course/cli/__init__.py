@@ -10,7 +10,7 @@ import sys
 
 import typer
 
-from . import bench, check, doctor, grade, lab, profile
+from . import bench, check, doctor, grade, lab, profile, progress
 
 EXPECTED_ERRORS = (ValueError, TypeError, OSError, RuntimeError, ImportError, MemoryError)
 
@@ -24,6 +24,7 @@ def course() -> None:
 
 # The commands, in the order that --help lists them: app.command()(module.function)
 app.command()(lab.lab)
+app.command()(progress.progress)
 app.command()(doctor.doctor)
 app.command()(check.check)
 app.command()(bench.bench)

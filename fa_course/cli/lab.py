@@ -14,6 +14,9 @@ import typer
 if TYPE_CHECKING:
     from ..workspace import Copied
 
+SETTINGS = Path(__file__).parent / "lab_settings"  # defaults, which a user's own settings override
+IDLE_SECONDS = 30 * 60
+
 
 def lab(
     folder: Annotated[Path, typer.Option("--dir", help="The folder for your copies of the lessons.")] = Path("lessons"),
@@ -25,18 +28,25 @@ def lab(
     port: Annotated[int, typer.Option(min=1, max=65535, help="JupyterLab's port, or the next free one.")] = 8888,
     browser: Annotated[bool, typer.Option(help="Open a browser, or only print the address.")] = True,
 ) -> None:
-    """Open the lessons in JupyterLab. You work on copies, and one that you have changed is never overwritten."""
+    """Open JupyterLab where you left off. You work on copies, and one that you have edited is never overwritten."""
+    from .. import contents, progress
     from ..workspace import copy_lessons, first_lesson
 
     folder = folder.expanduser().resolve()
+    progress.refresh(folder)  # before an upgrade replaces the lessons that were only run
     try:
         copied = copy_lessons(folder, solutions=solutions)
     except PermissionError as error:
         raise PermissionError(f"Cannot copy the lessons to {folder} ({error.strerror}). Try another --dir.") from error
     report(folder, copied)
     trust([folder / name for name in copied.added + copied.updated if name.endswith(".ipynb")])
+    progress.refresh(folder)
     if not copy_only:
-        serve(folder, first_lesson(), port, browser)
+        lesson = first_lesson()
+        with contextlib.suppress(OSError, ValueError):
+            lesson = progress.read(folder).carry_on().file
+        print(f"Opening {lesson}. {contents.PAGE} lists the lessons and your progress.", flush=True)
+        serve(folder, lesson, port, browser)
 
 
 def report(folder: Path, copied: "Copied") -> None:
@@ -49,11 +59,11 @@ def report(folder: Path, copied: "Copied") -> None:
 
 
 def trust(notebooks: list[Path]) -> None:
-    """Jupyter strips the styling from the saved outputs of a notebook that it has not signed. These are our own."""
+    """Jupyter calls a notebook that it has not signed untrusted, and strips its outputs' styling. These are ours."""
     import nbformat
     from nbformat.sign import NotebookNotary
 
-    with contextlib.suppress(OSError, sqlite3.Error):  # unsigned lessons look plainer until they are run, no more
+    with contextlib.suppress(OSError, sqlite3.Error):  # an unsigned lesson still runs
         notary = NotebookNotary()
         for path in notebooks:
             notary.sign(nbformat.read(path, as_version=4))
@@ -74,6 +84,9 @@ def serve(folder: Path, lesson: str, port: int, browser: bool) -> None:
             f"--ServerApp.open_browser={browser}",
             f"--LabApp.open_browser={browser}",
             f"--LabApp.default_url=/lab/tree/{quote(lesson)}",
+            f"--LabApp.app_settings_dir={SETTINGS}",
+            f"--MappingKernelManager.cull_idle_timeout={IDLE_SECONDS}",
+            "--MappingKernelManager.cull_connected=True",  # a Next link leaves the last lesson's tab open
             "--ServerApp.allow_root=True",  # containers and rented GPU machines have no other user
         ]
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from fa_course import progress
 from fa_course.hardware import Kernel, backend
 
 from . import catalogue, checker, views
@@ -29,6 +30,8 @@ class Exercise:
         verdict = checker.judge(self._task, kernel, launch)
         for listener in listeners:
             listener(verdict)
+        if verdict.passed:
+            progress.note_pass(self.name)
         if verdict.kind in ("passed", "budget", "float64") and backend() == "gpu":
             from .timing import compare
 

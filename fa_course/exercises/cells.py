@@ -5,12 +5,12 @@ import re
 from nbformat import NotebookNode
 from nbformat.v4 import new_code_cell, new_markdown_cell
 
-from fa_course.workspace import SOLUTION_TAG
+from fa_course.workspace import HINTS_TAG, SOLUTION_TAG
 
 from . import catalogue
 from .task import PRELUDE, Task
 
-SKELETON_TAG, HINTS_TAG = "skeleton", "hints"
+SKELETON_TAG = "skeleton"
 OPENING = re.compile(r"""^(\w+) = fa\.exercise\(["'](\w+)["']\)""", re.MULTILINE)
 
 

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from fa_course.hardware.driver import Driver
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -28,15 +30,32 @@ def start(tmp_path, monkeypatch):
     monkeypatch.setattr(module.subprocess, "call", call)
     monkeypatch.setattr(module.platform, "system", lambda: "Linux")
     monkeypatch.setattr(module.platform, "machine", lambda: "x86_64")
-    module.has_pip, module.extra_for_gpu = module.PYTHON.exists, lambda: None
+    module.has_pip, module.find_gpu = module.PYTHON.exists, lambda: None
     return module
 
 
-def test_without_a_gpu_only_the_tests_download_the_compiler(start):
+def test_the_compiler_comes_without_a_gpu_too_and_its_size_is_told(start, capsys):
     start.install(testing=False)
-    assert start.calls[-1].endswith("-e .")
+    assert start.calls[-1].endswith("-e .[cu13]") and "500 MB" in capsys.readouterr().out
     start.install(testing=True)
-    assert ".[cu13,test,torch]" in start.calls[-1]
+    assert ".[cu13,hopper,test,torch]" in start.calls[-1] and "500 MB" not in capsys.readouterr().out
+
+
+def test_no_compiler_holds_until_it_is_taken_back(start):
+    handed = []
+    start.hand_over = handed.append
+    start.main(["--no-compiler"])
+    start.main([])
+    assert start.calls[-1].endswith("-e .") and handed[0] == handed[1]
+    start.main(["--compiler", "doctor"])
+    assert start.calls[-1].endswith("-e .[cu13]") and handed[2] == ["-m", "fa_course", "doctor"]
+
+
+@pytest.mark.parametrize(("capability", "extras"), [((9, 0), ".[cu13,hopper]"), ((12, 0), ".[cu13]")])
+def test_only_a_hopper_gpu_gets_its_extra(start, capability, extras):
+    start.find_gpu = lambda: Driver((13, 0), compute_capability=capability)
+    start.install(testing=False)
+    assert start.calls[-1].endswith(extras)
 
 
 def test_a_mac_gets_no_compiler(start, monkeypatch):
@@ -66,10 +85,10 @@ def test_a_failed_install_is_tried_again(start):
 
 
 def test_another_toolkit_gets_a_clean_environment(start):
-    start.extra_for_gpu = lambda: "cu13"
+    start.find_gpu = lambda: Driver((13, 0))
     start.install(testing=False)
     assert not any("--clear" in call for call in start.calls)
-    start.extra_for_gpu = lambda: "cu12"
+    start.find_gpu = lambda: Driver((12, 4))
     start.install(testing=False)
     assert "--clear" in start.calls[-2] and start.calls[-1].endswith(".[cu12]")
 

@@ -42,7 +42,9 @@ def test_the_first_run_copies_everything_but_checkpoints_and_the_second_nothing(
     (source / ".ipynb_checkpoints").mkdir()
     (source / ".ipynb_checkpoints" / "old.ipynb").write_bytes(b"{}")
     assert copy_lessons(folder, source=source).added == NAMES
-    assert [text(folder / name) for name in NAMES] == [text(source / name) for name in NAMES]
+    for name in NAMES:
+        copy, original = (nbformat.read(place / name, as_version=4) for place in (folder, source))
+        assert [cell.source for cell in copy.cells] == [cell.source for cell in original.cells]
     again = copy_lessons(folder, source=source)
     assert again.added == again.updated == again.kept == []
 
@@ -111,3 +113,37 @@ def test_the_originals_and_files_are_refused_as_the_folder(source, tmp_path):
     with pytest.raises(ValueError, match="is a file"):
         copy_lessons(tmp_path / "file", source=source)
     assert sorted(path.name for path in source.iterdir()) == NAMES
+
+
+def test_copies_start_unrun_and_only_edits_count_as_changes(source, folder):
+    def run(path):
+        notebook = nbformat.read(path, as_version=4)
+        notebook.cells[-1].update(execution_count=1, outputs=[nbformat.v4.new_output("stream", text="the output")])
+        notebook.cells.append(new_code_cell(""))  # as Shift+Enter adds at the end
+        nbformat.write(notebook, path)
+
+    run(source / NAMES[0])
+    copy_lessons(folder, source=source)
+    assert "the output" not in text(folder / NAMES[0])
+    run(folder / NAMES[0])
+    (folder / NAMES[1]).write_text(text(folder / NAMES[1]).replace("your_turn", "my_turn"), encoding="utf-8")
+    assert copy_lessons(folder, source=source).kept == NAMES[1:2] and "the output" in text(folder / NAMES[0])
+    release(source, 2)
+    assert copy_lessons(folder, source=source).updated == NAMES[::2]
+
+
+def test_no_solutions_holds_after_a_kill(source, folder, monkeypatch):
+    write, alive = workspace.write_atomically, [True, True]
+    with monkeypatch.context() as patch, pytest.raises(IndexError):
+        patch.setattr(workspace, "write_atomically", lambda *args: alive.pop() and write(*args))
+        copy_lessons(folder, source=source, solutions=False)
+    assert not copy_lessons(folder, source=source).solutions
+    assert not any("answer" in text(folder / name) for name in NAMES)
+
+
+def test_each_hint_gets_a_read_only_cell_of_its_own(folder):
+    copy_lessons(folder)
+    notebook = nbformat.read(folder / "08_shared_tiles.ipynb", as_version=4)
+    nbformat.validate(notebook)
+    hints = [cell for cell in notebook.cells if "<summary>Hint" in cell.source]
+    assert len(hints) > 1 and all(cell.source.count("<details>") == 1 and not cell.metadata.editable for cell in hints)

@@ -1,6 +1,8 @@
 """Listings, source, diffs and tables: what they say, and that a learner's text stays text."""
 
 import re
+from html import unescape
+import re
 from html.parser import HTMLParser
 
 import numpy as np
@@ -154,3 +156,14 @@ def test_a_learners_step_is_compared_with_the_step_that_it_came_from():
     assert "- PAD = 0\n+ PAD = 8" in fa.show.diff(second).text and "PAD = 8" in fa.show.source(second, "PAD").text
     with pytest.raises(ValueError, match=r"no such step: use .*vectorized"):
         fa.show.diff(mine, against="vectorised")
+
+
+def test_shown_source_can_be_pasted_into_a_cell():
+    view = fa.show.source(fa.step("attention", "shared_tiles"), "load_tile")
+    rows = [unescape(re.sub("<.*?>", "", row)).rstrip() for row in view.html.split('<span style="display:block')]
+    assert [row.partition(">")[2] for row in rows[1:]] == view.text.splitlines()[1:]
+
+
+def test_a_line_that_only_moved_sideways_is_neither_added_nor_removed():
+    lines = fa.show.diff(fa.step("attention", "shared_tiles"), context=1000).text.splitlines()
+    assert [line[0] for line in lines if "row_sum += weight" in line] == ["~"]
