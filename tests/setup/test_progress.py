@@ -11,7 +11,6 @@ from fa_course import contents, progress, syllabus
 from fa_course.cli import lab
 from fa_course.cli.progress import progress as print_progress
 from fa_course.exercises import catalogue
-from fa_course.exercises.task import kernel_from
 from fa_course.workspace import copy_lessons
 
 LESSONS = syllabus.lessons()
@@ -34,9 +33,9 @@ def opened_by_lab(folder, monkeypatch):
 
 def test_only_a_pass_is_recorded_and_it_is_shown_in_both_places(folder, capsys):
     task = catalogue.find("nearest")
-    fa.exercise("nearest").check(kernel_from(task, task.skeleton))
+    fa.exercise("nearest").check(task.load(task.skeleton))
     assert not progress.read(folder).passed
-    fa.exercise("nearest").check(kernel_from(task, task.solution))
+    fa.exercise("nearest").check(task.load(task.solution))
     print_progress()
     printed = capsys.readouterr().out
     assert "nearest (passed)" in printed and "Carry on with 09" in printed and "Registers (needs Shared" in printed

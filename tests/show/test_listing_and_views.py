@@ -2,7 +2,6 @@
 
 import re
 from html import unescape
-import re
 from html.parser import HTMLParser
 
 import numpy as np
