@@ -151,9 +151,8 @@ def _definitions(lines: list[str]) -> dict[str, tuple[int, int | None]]:
 def _diff_rows(old: list[str], new: list[str], context: int) -> Iterator[tuple[str, list[markup.Piece]]]:
     """Lines are matched without their indentation. Of a run that only moved sideways, the first line is a change."""
     old_pieces, new_pieces = markup.colour_lines(old), markup.colour_lines(new)
-    matcher = difflib.SequenceMatcher(
-        lambda line: not line, *([*map(str.strip, x)] for x in (old, new)), autojunk=False
-    )
+    old_text, new_text = [line.strip() for line in old], [line.strip() for line in new]
+    matcher = difflib.SequenceMatcher(lambda line: not line, old_text, new_text, autojunk=False)
     rows: list[tuple[str, list[markup.Piece]]] = []
     changes: list[int] = []
     for tag, old_first, old_end, new_first, new_end in matcher.get_opcodes():
