@@ -1,14 +1,43 @@
 """What the emulator says when a kernel is wrong, or merely suspicious."""
 
 import linecache
+import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from pathlib import PurePath
+from typing import Any, Literal, NamedTuple
+
+from fa_course.emulator.inspectable import Inspectable
 
 ErrorKind = Literal["race", "out_of_bounds", "uninitialized", "barrier", "misaligned", "launch", "limit", "unsupported"]
-WarningKind = Literal["float64", "early_return", "inactive_lane", "wont_compile"]
+WarningKind = Literal["float64", "early_return", "inactive_lane", "wont_compile", "not_finite"]
 
 
-class KernelError(Exception):
+class Call(NamedTuple):
+    """A line of a kernel or device function that was running."""
+
+    file: str
+    line: int
+    source: str
+
+    def __str__(self) -> str:
+        return f"""  {cell_name(self.file) or f'File "{self.file}"'}, line {self.line}"""
+
+
+def cell_name(file: str) -> str | None:
+    """What IPython calls the cell behind one of its made-up files, such as "Cell In[3]"."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    name = shell and shell.compile.format_code_name(file)
+    return " ".join(name) if name else None
+
+
+def line_name(location: tuple[str, int], seen_from: str) -> str:
+    """A line, with its cell or file if that is not the reader's."""
+    file, line = location
+    return f"line {line}" + ("" if file == seen_from else f" of {cell_name(file) or PurePath(file).name}")
+
+
+class KernelError(Inspectable, Exception):
     """A bug in a kernel or in its launch.
 
     Attributes:
@@ -16,6 +45,7 @@ class KernelError(Exception):
         message: what happened, naming the threads involved.
         fix: a sentence on the usual cure.
         file, line, source: the statement at fault. For a launch error, the kernel's first line.
+        calls: if that is in a device function, the lines that led to it, from the kernel's own on.
         threads: the threads involved, each as ((blockIdx.x, y, z), (threadIdx.x, y, z)).
     """
 
@@ -35,6 +65,8 @@ class KernelError(Exception):
         self.file = file
         self.line = line
         self.threads = threads
+        self.calls: tuple[Call, ...] = ()
+        self._has_chain = False
         self.source = linecache.getline(file, line).strip() if file else ""
 
     def locate(self, file: str, line: int, source: str = "") -> "KernelError":
@@ -44,10 +76,21 @@ class KernelError(Exception):
             self.source = (source or linecache.getline(file, line)).strip()
         return self
 
+    def locate_call(self, chain: Sequence[Call]) -> "KernelError":
+        """`locate` it at the last of a chain of calls, unless it has a chain already."""
+        if chain and not self._has_chain:
+            self.calls, self._has_chain = tuple(chain[:-1]), True
+            self.locate(*chain[-1])
+        return self
+
+    def called_from(self, file: str, line: int, source: str) -> "KernelError":
+        self.calls = (Call(file, line, source.strip()), *self.calls)
+        return self
+
     def __str__(self) -> str:
-        parts = [f"{self.kind}: {self.message}"]
+        parts = [f"{self.kind}: {self.message}", *(f"{call}\n    {call.source}" for call in self.calls)]
         if self.line:
-            parts.append(f'  File "{self.file}", line {self.line}')
+            parts.append(str(Call(self.file, self.line, self.source)))
         if self.source:
             parts.append(f"    {self.source}")
         if self.fix:

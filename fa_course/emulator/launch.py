@@ -1,7 +1,10 @@
 """`trace`: runs a launch, a batch of blocks at a time, and gathers what was counted."""
 
+import inspect
 import math
 import os
+import sys
+import traceback
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
@@ -11,6 +14,9 @@ from typing import Any, Literal
 import numpy as np
 
 from fa_course.emulator import arguments
+from fa_course.emulator.debug.calls import calls
+from fa_course.emulator.debug.recording import Recording
+from fa_course.emulator.debug.saved import with_arrays
 from fa_course.emulator.errors import KernelError
 from fa_course.emulator.machine.batch import Batch, SharedLayout
 from fa_course.emulator.machine.budget import DEFAULT_LIMIT, LIMIT_VARIABLE, Budget
@@ -20,7 +26,6 @@ from fa_course.emulator.machine.numbers import wrap
 from fa_course.emulator.machine.recorder import Recorder, add
 from fa_course.emulator.machine.threads import BLOCK_BITS, Dim3, Threads
 from fa_course.emulator.result import Counters, LaunchInfo, Location, Trace
-from fa_course.emulator.translate.program import FILENAME
 from fa_course.emulator.translate.statements import translate_kernel
 from fa_course.hardware import EMULATED, Device
 
@@ -33,8 +38,8 @@ BATCH_LOCAL_ELEMENTS = 1 << 24
 def trace(kernel: Any, *, device: Device = EMULATED, limit: float | None | Literal["default"] = "default") -> "Tracer":
     """Run a kernel on the CPU, count its memory traffic and check it for bugs.
 
-    `trace(kernel)[grid, block](*args)` writes NumPy arguments in place and returns a `Trace`, or raises `KernelError`.
-    A stream and the bytes of dynamic shared memory may follow the block, as on a GPU.
+    `trace(kernel)[grid, block](*args)` writes NumPy arrays and CPU tensors in place and returns a `Trace`, or raises
+    `KernelError`. A stream and the bytes of dynamic shared memory may follow the block, as on a GPU.
 
     Args:
         kernel: a function decorated with `cuda.jit`.
@@ -43,6 +48,7 @@ def trace(kernel: Any, *, device: Device = EMULATED, limit: float | None | Liter
             seconds' worth, or what the environment variable FA_COURSE_EMULATOR_LIMIT says (a number, or "none").
     """
     function = getattr(kernel, "py_func", kernel)
+    _refuse_makers_of_kernels(function)
     if not isinstance(function, FunctionType):
         raise TypeError(
             f"kernel must be a function decorated with @cuda.jit, not {type(kernel).__name__}: "
@@ -53,6 +59,20 @@ def trace(kernel: Any, *, device: Device = EMULATED, limit: float | None | Liter
     elif limit is not None and not (isinstance(limit, int | float) and limit > 0):
         raise ValueError(f"limit must be a positive number, or None for no limit, not {limit!r}")
     return Tracer(kernel, function, device, limit)
+
+
+def _refuse_makers_of_kernels(given: Any) -> None:
+    """A step and its `kernel(...)` are easily taken for the kernel itself."""
+    if hasattr(given, "ladder") and hasattr(given, "plan"):
+        raise TypeError(f"{given.name} is a step, not a kernel: write fa.trace_step(step, *inputs)")
+    function = inspect.unwrap(given) if callable(given) else None
+    if isinstance(function, FunctionType) and "jit" in function.__code__.co_names:
+        call = f"{function.__name__}({', '.join(inspect.signature(function).parameters)})"
+        raise TypeError(
+            f"`{function.__name__}` makes a kernel, and is not one: call it first, as in "
+            f"fa.trace({call})[grid, block](*args). To trace a step, with its own grid, write "
+            "fa.trace_step(step, *inputs)"
+        )
 
 
 def _default_limit() -> float | None:
@@ -82,11 +102,17 @@ class Tracer:
 
     def _launch(self, configuration: Any, *args: Any) -> Trace:
         try:
-            launch = Launch(self, *arguments.check_configuration(self.kernel, configuration), args)
-            return launch.run()
+            start = partial(Launch, self, *arguments.check_configuration(self.kernel, configuration))
+            return Recording(start).run(with_arrays(args, _from_tensor))
         except KernelError as error:
             code = self.function.__code__
             raise error.locate(code.co_filename, code.co_firstlineno).with_traceback(None) from None
+
+
+def _from_tensor(value: Any) -> Any:
+    """A PyTorch tensor on the CPU as an array on the same memory."""
+    torch = sys.modules.get("torch")
+    return value.detach().numpy() if torch and isinstance(value, torch.Tensor) and value.is_cpu else value
 
 
 class Launch:
@@ -97,7 +123,9 @@ class Launch:
         kinds = tuple(arguments.kind_of(name, value, self.arrays) for name, value in self.arguments.items())
         program, self.kernel = translate_kernel(tracer.function, kinds)
         arguments.check_resources(program, dynamic_bytes, tracer.device)
-        self.program = program
+        self.program, self.code = program, program.code
+        self.serial = False  # whether to run one block at a time
+        self.observers: list[Callable[[Batch], None]] = []  # each is told of a batch before it runs
         self.info = LaunchInfo(tracer.function.__name__, grid, block, program.static_shared_bytes + dynamic_bytes)
 
         dynamic_start = -(-program.static_shared_bytes // program.dynamic_alignment) * program.dynamic_alignment
@@ -116,9 +144,9 @@ class Launch:
             self.namespace[f"s{number}"] = self.recorder.add_site(location, operation)
 
     def run(self) -> Trace:
-        assert self.program.code is not None
-        exec(self.program.code, self.namespace)
-        blocks, per_batch = math.prod(self.grid), self._blocks_per_batch()
+        assert self.code is not None
+        exec(self.code, self.namespace)
+        blocks, per_batch = math.prod(self.grid), 1 if self.serial else self._blocks_per_batch()
         fences = np.zeros(min(blocks, BLOCK_BITS + 1), np.int64)
         try:
             with np.errstate(all="ignore"):  # a GPU raises nothing, and inactive threads compute on rubbish
@@ -148,6 +176,8 @@ class Launch:
 
     def _run_batch(self, threads: Threads) -> None:
         batch = Batch(threads, self.layout, self.recorder)
+        for observer in self.observers:
+            observer(batch)
         self.namespace.update(threads=threads, batch=batch, memo=threads.memo.apply)
         self.budget.start_batch(threads.size)
         self.budget.operations += self.kernel.cost
@@ -167,14 +197,8 @@ class Launch:
         return wrap(int(value)) if isinstance(value, int | np.integer) and not isinstance(value, bool) else value
 
     def _locate(self, error: KernelError) -> KernelError:
-        """Give an error the source line of the innermost translated code that was running."""
-        location, frame = None, error.__traceback__
-        while frame is not None:
-            if frame.tb_frame.f_code.co_filename == FILENAME:
-                location = self.program.lines[frame.tb_lineno - 1][1]
-            frame = frame.tb_next
-        if location is not None:
-            error.locate(*location)
+        """Give an error the lines of the kernel and of the device functions that were running."""
+        error.locate_call(calls(self.program, traceback.walk_tb(error.__traceback__)))
         error.source = self.program.source_line(error.file, error.line).strip()
         return error
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from fa_course.emulator import listing
 from fa_course.emulator.counters import COUNTER_NAMES, Counters, FunctionSource, Itemized, LaunchInfo, Location
+from fa_course.emulator.inspectable import Inspectable, Replayable
 
 __all__ = ["COUNTER_NAMES", "AccessSample", "ArrayUse", "Counters", "FunctionSource", "LaunchInfo", "Location", "Trace"]
 
@@ -58,12 +59,13 @@ class ArrayUse:
 
 
 @dataclass(repr=False)
-class Trace(Itemized):
+class Trace(Itemized, Inspectable):
     """The totals of one or more launches, and where they came from. Add traces with `+` or `sum`."""
 
     samples: list[AccessSample] = field(default_factory=list, compare=False)  # in the order of execution
     arrays: dict[str, ArrayUse] = field(default_factory=dict, compare=False)  # of a sum: the first with each name
     output: str = ""  # what the kernel printed
+    recordings: list[Replayable] = field(default_factory=list, compare=False)
 
     @property
     def shared_bytes(self) -> int:
@@ -100,6 +102,7 @@ class Trace(Itemized):
             samples=self.samples + other.samples,
             arrays=self.arrays | {name: use for name, use in other.arrays.items() if name not in self.arrays},
             output=self.output + other.output,
+            recordings=self.recordings + other.recordings,
         )
 
     def __radd__(self, other: int) -> "Trace":

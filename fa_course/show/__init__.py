@@ -10,9 +10,10 @@ from .roofs import roofline
 from .style import COLOURS, colour
 from .sweeps import heat_map, sweep
 from .tables import counters, table
+from .variables import variable
 
 __all__ = [
     "COLOURS", "Matrix", "Picture", "View", "attention_map", "banks", "colour", "counters", "diff", "figure",
     "heat_map", "ladder", "listing", "matrices", "owners", "roofline", "sectors", "source", "sweep", "table",
-    "timeline", "times",
+    "timeline", "times", "variable",
 ]  # fmt: skip

@@ -111,9 +111,13 @@ class Array(View):
         if memory.shadow is not None:
             found = shadow.check_read(
                 memory.shadow, start, pattern.steps, pattern.readers, memory.shift, width >> memory.shift,
-                threads.time << shadow.TIME_SHIFT | site.stamp, self.space == "shared",
+                threads.time << shadow.TIME_SHIFT | site.stamp,
+                self.space == "shared" and not site.recorder.has_undefined,
                 threads.identities, threads.clocks, threads.met, threads.fences,
             )  # fmt: skip
+            if found[0] == shadow.UNWRITTEN:  # harmless unless the value comes to matter
+                site.recorder.has_undefined = True
+                return Array.read(self, site, mask, place, count)
             if found[0]:
                 raise races.explain(self, site, "reads", place.addresses(), *found)
         pattern.note_read()

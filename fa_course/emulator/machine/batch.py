@@ -2,8 +2,7 @@
 
 import math
 import operator
-import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,10 +50,11 @@ class Batch:
         self.memory = Memory("shared", np.zeros(size, np.uint8), new_shadow(size, layout.shift), layout.shift)
         self.bases = threads.slot * layout.block_bytes
         self.copies = Copies(threads)
+        self.new_array: Callable[..., Array] = Array
 
     def shared(self, start: int, shape: Index, dtype: np.dtype) -> Array:
         label = Label("shared memory", shape, contiguous_strides(shape, dtype.itemsize), dtype, start)
-        array = Array(self.threads, self.memory, label, self.bases, start + math.prod(shape) * dtype.itemsize)
+        array = self.new_array(self.threads, self.memory, label, self.bases, start + math.prod(shape) * dtype.itemsize)
         array.wants_name = True
         return array
 
@@ -65,11 +65,16 @@ class Batch:
 
     def argument(self, name: str, host: ndarray, memory: Memory, start: int) -> Array:
         label = Label(name, host.shape, host.strides, host.dtype, start)
-        return Array(self.threads, memory, label, self.threads.zeros, len(memory.data))
+        return self.new_array(self.threads, memory, label, self.threads.zeros, len(memory.data))
 
     def constant(self, name: str, host: ndarray) -> Array:
         data, start = raw_bytes(host)
         return self.argument(name, host, Memory("constant", data), start)
+
+    def unset(self, zero: Any, name: str) -> Any:
+        """The value of a variable in threads that come by a path on which it was never assigned."""
+        self.recorder.has_unset = True
+        return zero
 
     def turns(self, mask: Mask, count: Any, exact: bool) -> Iterable[tuple[int, Any]]:
         """The turns of a loop that runs `count` times, each with the threads still inside it (None for all)."""
@@ -104,13 +109,13 @@ class Batch:
 
     def print(self, mask: Mask, *values: Any) -> None:
         """A line for each thread, with numbers as a GPU formats them."""
-        self.recorder.budget.operations += 100 + 20 * mask.count
+        self.recorder.budget.operations += 100
+        self.recorder.budget.print(mask.count)
         lines = (
             " ".join(_format(at(value, thread)) for value in values) + "\n"
             for thread in np.flatnonzero(mask.lanes).tolist()
         )
         self.recorder.output.append("".join(lines))
-        sys.stdout.write(self.recorder.output[-1])
 
 
 def _format(value: Any) -> str:

@@ -13,10 +13,17 @@ from fa_course.emulator.errors import KernelError
 LIMIT_VARIABLE = "FA_COURSE_EMULATOR_LIMIT"
 DEFAULT_LIMIT = 4e10
 OUTPUT_COST = 2000  # of an element that may be written: its shadow takes 32 bytes, so this bounds memory
+LINE_COST = 400_000  # of a printed line: the default limit allows 100,000
 OVERHEAD = 1500  # starting an operation costs about as much as running it in this many threads
 CHECKS = 100  # estimates made in a job that uses the whole limit
-OPEN_LOOP_SHARE = 0.1  # of the limit, for one run of a loop that may never end
+OPEN_LOOP_SHARE = 0.1  # of the limit, for one run of a loop that may never end and gets nowhere new
 HOW_TO_LIFT = f"To run it anyway, pass limit=None to fa.trace or set the environment variable {LIMIT_VARIABLE}=none."
+
+
+class Endless(KernelError):
+    """A loop that seems never to end."""
+
+    turns = 0
 
 
 @dataclass(slots=True)
@@ -39,6 +46,20 @@ class Budget:
         self.earlier_work = 0
         self.next_check = self.limit / CHECKS
         self.loops: list[Progress] = []
+        self.places: set[int] = set()  # where accesses to global memory have begun, since the last estimate
+        self.earlier_places: set[int] = set()
+        self.advanced = 0.0  # the work done when they were last seen to move on
+        self.lines, self.most_lines = 0, max(self.limit / LINE_COST, 1000)
+
+    def lift(self) -> None:
+        self.limit = self.next_check = self.most_lines = math.inf
+
+    def print(self, lines: int) -> None:
+        self.lines += lines
+        if self.lines > self.most_lines:
+            message = f"this launch prints more than {self.most_lines:,.0f} lines: every thread that gets here prints."
+            fix = "Print from one thread, under `if cuda.grid(1) == 0:`, or ask the trace for a variable afterwards."
+            raise KernelError("limit", message, f"{fix} {HOW_TO_LIFT}")
 
     def admit(self, written_elements: int) -> None:
         """Refuse at once arrays that are too big to check for races."""
@@ -71,7 +92,10 @@ class Budget:
 
     def _check(self, work: float) -> None:
         self.next_check = work + self.limit / CHECKS
-        remaining = 0.0
+        if not self.places <= self.earlier_places:  # a loop that walks through an array ends, or leaves its bounds
+            self.advanced = work
+        self.earlier_places, self.places = self.places, set()
+        remaining, idle = 0.0, work - self.advanced
         for loop in reversed(self.loops):
             if loop is self.loops[-1] and loop.turn == 0:  # it has told us nothing yet
                 continue
@@ -79,10 +103,12 @@ class Budget:
             to_come = spent / (loop.turn + 1) * (loop.turns - loop.turn - 1)
             if loop.exact:
                 remaining += to_come
-            elif loop.turn > 0 and spent > self.limit * OPEN_LOOP_SHARE and to_come > self.limit:
+            elif loop.turn > 0 and min(spent, idle) > self.limit * OPEN_LOOP_SHARE and to_come > self.limit:
                 message = f"a loop has not ended after {loop.turn:,} turns, and may be endless."
                 fix = "Check that every thread gets closer to the loop's end on each turn, or use smaller arrays."
-                raise KernelError("limit", message, f"{fix} {HOW_TO_LIFT}")
+                error = Endless("limit", message, f"{fix} {HOW_TO_LIFT}")
+                error.turns = loop.turn
+                raise error
         self._require(work + remaining)
 
     def _require(self, work: float) -> None:

@@ -7,7 +7,9 @@ from typing import Any, Self
 import numpy as np
 from numpy import ndarray
 
+from fa_course.emulator.errors import KernelError
 from fa_course.emulator.machine.masks import Mask, at, select
+from fa_course.emulator.machine.numbers import from_memory
 from fa_course.emulator.machine.threads import Threads
 from fa_course.emulator.machine.views import GUARD_FIX, Fault, Index, Start, View, contiguous_strides, spell
 
@@ -83,12 +85,22 @@ class LocalArray(View):
             value = self.cells[cell]
             if value is None:
                 value, written = self.storage.partial.get(cell, (None, np.False_))
-                thread = mask.first(lanes & ~written)
-                if thread is not None:
-                    deed = f"reads `{self.name}` at index {spell(index, thread, '[]')}, which it has not written."
-                    raise self.threads.error("uninitialized", thread, deed, UNINITIALISED_FIX)
+                if mask.first(lanes & ~written) is not None:
+                    value = self._undefined(site, index, value, lanes & ~written)
             result = select(lanes, value, result)
         return result
+
+    def _undefined(self, site: Any, index: Index, value: Any, lanes: ndarray) -> Any:
+        """An element that some threads have not written. That is harmless unless the value comes to matter."""
+
+        def explain(thread: int) -> KernelError:
+            deed = f"reads `{self.name}` at index {spell(index, thread, '[]')}, which it has not written."
+            return self.threads.error("uninitialized", thread, deed, UNINITIALISED_FIX)
+
+        recorder = site.recorder
+        recorder.has_undefined = True
+        value = select(lanes, from_memory(np.zeros(self.threads.size, self.dtype)), value)
+        return recorder.mark_undefined(value, lanes, explain) if recorder.mark_undefined else value
 
     def store(self, site: Any, mask: Mask, index: Index, value: Any) -> None:
         storage = self.storage

@@ -1,6 +1,7 @@
 """Which threads are active, and how their values are put together again where two paths meet."""
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from fa_course.emulator.machine.memo import Memo
 from fa_course.emulator.native import native
 
 WARPS_SHIFT = 56
+ON_SELECT: ContextVar[Callable[..., Any] | None] = ContextVar("on_select", default=None)  # set during a replay
 
 
 @native
@@ -81,9 +83,10 @@ def select(condition: Any, chosen: Any, other: Any) -> Any:
         return tuple([select(condition, a, b) for a, b in zip(chosen, other, strict=True)])
     if type(chosen) is int and type(other) is int and chosen == other:
         return chosen
-    if hasattr(chosen, "merge"):  # arrays and fragments
-        return chosen.merge(condition, other)
-    return np.where(condition, chosen, other)
+    # Arrays and fragments merge themselves.
+    result = chosen.merge(condition, other) if hasattr(chosen, "merge") else np.where(condition, chosen, other)
+    observer = ON_SELECT.get()
+    return result if observer is None else observer(result, condition, chosen, other)
 
 
 def join(waiting: Arrival | None, mask: Mask, values: tuple[Any, ...], whole: Mask) -> Arrival:

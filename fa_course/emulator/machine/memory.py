@@ -60,21 +60,25 @@ def raw_bytes(array: np.ndarray) -> tuple[np.ndarray, int]:
     return as_strided(lowest, (high - low,), (1,)), array.ctypes.data - low
 
 
+def overlapping(arrays: dict[Any, np.ndarray]) -> list[tuple[list[Any], int, int]]:
+    """The keys of arrays whose bytes interleave, in groups, each with its lowest address and its end."""
+    bounds = {key: byte_bounds(array) for key, array in arrays.items()}
+    groups: list[tuple[list[Any], int, int]] = []
+    for key in sorted(arrays, key=bounds.__getitem__):
+        low, high = bounds[key]
+        keys, low, end = groups.pop() if groups and low < groups[-1][2] else ([], low, high)
+        groups.append(([*keys, key], low, max(end, high)))
+    return groups
+
+
 def global_memories(arrays: dict[str, np.ndarray], written: set[str], finest: int) -> dict[str, tuple[Memory, int]]:
     """A memory and a start for each argument. Arguments that overlap share a shadow, so races between them show.
 
     `finest` is the smallest item size that the kernel reinterprets any array as.
     """
     bounds = {name: byte_bounds(array) for name, array in arrays.items()}
-    groups: list[list[str]] = []
-    for name in sorted(arrays, key=bounds.__getitem__):
-        if groups and bounds[name][0] < max(bounds[other][1] for other in groups[-1]):
-            groups[-1].append(name)
-        else:
-            groups.append([name])
     memories = {}
-    for group in groups:
-        low, high = bounds[group[0]][0], max(bounds[name][1] for name in group)
+    for group, low, high in overlapping(arrays):
         unit = np.gcd.reduce([finest, *(n for name in group for n in (arrays[name].itemsize, bounds[name][0] - low))])
         shift = int(unit).bit_length() - 1
         shadow = new_shadow(high - low, shift) if written.intersection(group) else None

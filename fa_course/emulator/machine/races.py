@@ -1,11 +1,10 @@
 """Puts what the shadow found into words."""
 
-from pathlib import PurePath
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fa_course.emulator.errors import KernelError
+from fa_course.emulator.errors import KernelError, line_name
 from fa_course.emulator.machine import shadow
 
 if TYPE_CHECKING:
@@ -44,9 +43,7 @@ def explain(
         return threads.error("uninitialized", thread, deed, UNWRITTEN_FIX).locate(*site.location)
 
     earlier = site.recorder.sites[(stamp >> shadow.SITE_SHIFT) % shadow.SITES].location
-    where = f"line {earlier.line}" + (
-        "" if earlier.file == site.location.file else f" of {PurePath(earlier.file).name}"
-    )
+    where = line_name(earlier, site.location.file)
     other = threads.spell(stamp)
     distance = (stamp & shadow.WHO) ^ int(threads.identities[thread])
     barrier = "cuda.syncwarp() or cuda.syncthreads()" if distance < 32 else "cuda.syncthreads()"

@@ -1,14 +1,16 @@
 """Counts each access under its line and its array, and keeps a few for pictures."""
 
 import math
+import sys
 from collections import defaultdict
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy import ndarray
 
 from fa_course.emulator import traffic
-from fa_course.emulator.errors import KernelWarning, WarningKind
+from fa_course.emulator.errors import KernelError, KernelWarning, WarningKind
 from fa_course.emulator.machine import shadow
 from fa_course.emulator.machine.budget import Budget
 from fa_course.emulator.machine.masks import Mask
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 SAMPLED_TURNS = 4  # the first time, up to SAMPLED_WARPS warps are kept; after that, one
 SAMPLED_WARPS = 4
 LARGEST_MAPPED = 1 << 15  # elements in an array whose readers and writers are kept
+FLOOD_SHOWN = 20  # lines, of a launch that printed too many
 ACCESS_COST = {"global": 10, "shared": 16, "constant": 10}  # in operations, for the budget
 
 
@@ -81,10 +84,10 @@ class Ownership:
 class Tally:
     """What one site has done to one array, in one direction."""
 
-    __slots__ = ("cost", "ideal", "lanes", "ownership", "requests", "turn")
+    __slots__ = ("can_change", "cost", "ideal", "lanes", "ownership", "requests", "turn")
 
-    def __init__(self, ownership: Ownership) -> None:
-        self.ownership = ownership
+    def __init__(self, ownership: Ownership, can_change: bool) -> None:
+        self.ownership, self.can_change = ownership, can_change
         self.requests = self.lanes = self.cost = self.ideal = self.turn = 0
 
 
@@ -108,7 +111,10 @@ class Site:
             return
         tally = self.tallies.get((array.name, space, kind, width))
         if tally is None:
-            tally = self.tallies[array.name, space, kind, width] = Tally(self.recorder.ownership(array))
+            tally = Tally(self.recorder.ownership(array), array.memory.shadow is not None)
+            self.tallies[array.name, space, kind, width] = tally
+        if space == "global":
+            self.recorder.budget.places.add(place.start)
         key = place.start & 127, width, kind, self.operation  # sectors and banks repeat every 128 bytes
         costs = place.pattern.costs.get(key)
         if costs is None:
@@ -169,6 +175,21 @@ class Recorder:
         self.owners: dict[tuple[Any, ...], Ownership] = {}
         self.warnings: dict[tuple[str, Location], KernelWarning] = {}
         self.output: list[str] = []
+        self.has_undefined = False  # an element was read before it was written
+        self.has_unset = False  # a variable lived on in threads that had not assigned it
+        self.mark_undefined: Callable[[Any, ndarray, Callable[[int], KernelError]], Any] | None = None  # in a replay
+
+    def is_suspect(self) -> bool:
+        """Whether a value that nobody set may have mattered. It takes a replay to tell."""
+        return self.has_undefined or (self.has_unset and any(("shuffles", None) in site.events for site in self.sites))
+
+    def flush(self) -> None:
+        """Show what the kernel printed, once it has ended, as a GPU does."""
+        text = "".join(self.output)
+        if self.budget.lines > self.budget.most_lines:
+            text = "".join(text.splitlines(keepends=True)[:FLOOD_SHOWN])
+        if text:
+            sys.stdout.write(text)
 
     def add_site(self, location: Location, operation: Operation) -> Site:
         self.sites.append(Site(self, location, operation))

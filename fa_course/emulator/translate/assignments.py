@@ -4,6 +4,7 @@ import ast
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FunctionType
+from typing import Any
 
 from fa_course.emulator.result import Location
 from fa_course.emulator.translate.arithmetic import SYMBOLS
@@ -23,6 +24,11 @@ class Assignments(Calls):
         """Add a line, and return its number so that `complete` can add to it."""
         self.lines.append(("    " * self.depth + code, self.location))
         return len(self.lines) - 1
+
+    def probe(self, event: str, subject: tuple[Any, Any], value: str = "") -> None:
+        """Tell the debugger of something. The line is compiled only for a replay: see `debug/probe.py`."""
+        self.emit(f"if __debug__: probe.{event}({len(self.program.probed)}, m, {value})")
+        self.program.probed.append(subject)
 
     def complete(self, line: int, code: str) -> None:
         start, location = self.lines[line]
@@ -49,6 +55,7 @@ class Assignments(Calls):
                 on_chip = isinstance(value.kind, ArrayKind) and value.kind.origins & {"<shared>", "<local>"}
                 self.emit(f"v_{name} = {value.code}" + (f".named({name!r})" if on_chip else ""))
                 self.variables[name] = value.kind
+                self.probe("assign", (name, value.kind), f"v_{name}")
             case ast.Tuple(elts=targets) | ast.List(elts=targets):
                 for part, item in zip(targets, self._spread(value, len(targets)), strict=True):
                     self.assign(part, item)

@@ -63,6 +63,7 @@ class Program:
     work: list[Work] = field(default_factory=list)
     warnings: dict[tuple[str, Location], KernelWarning] = field(default_factory=dict)
     written: set[str] = field(default_factory=set)  # the origins of all the arrays that the kernel stores to
+    probed: list[tuple[Any, Any]] = field(default_factory=list)  # (statement, file) or (variable, type): see `probe`
     shared_starts: dict[Any, int] = field(default_factory=dict)
     static_shared_bytes: int = 0
     dynamic_alignment: int = 16

@@ -25,7 +25,7 @@ def translate_kernel(function: FunctionType, kinds: tuple[Kind, ...]) -> tuple[P
     """Like Numba, this reads the kernel's global variables only the first time."""
     program = Program()
     kernel = Statements(program, function, is_kernel=True).define("kernel", kinds)
-    program.code = compile("\n".join(line for line, _ in program.lines), FILENAME, "exec")
+    program.code = compile("\n".join(line for line, _ in program.lines), FILENAME, "exec", optimize=1)
     return program, kernel
 
 
@@ -52,7 +52,10 @@ class Statements(Assignments):
             raise unsupported(f"`{function.__name__}` calls itself.", "Write it as a loop.")
         if key not in functions:
             functions[key] = None
-            functions[key] = Statements(self.program, function).define(f"f{len(functions)}", kinds)
+            try:
+                functions[key] = Statements(self.program, function).define(f"f{len(functions)}", kinds)
+            except KernelError as error:
+                raise error.called_from(*self.location, self.program.source_line(*self.location)) from None
         translated = functions[key]
         assert translated is not None
         return translated
@@ -66,6 +69,9 @@ class Statements(Assignments):
         ]
         self.variables = dict(zip(names, kinds, strict=False))
         with self.suite(f"def {name}(m, {', '.join(f'v_{parameter}' for parameter in names)}):"):
+            self.probe("enter", (None, None))
+            for parameter, kind in self.variables.items():
+                self.probe("assign", (parameter, kind), f"v_{parameter}")
             end = self.targets[ast.Return] = Junction(self, [RESULT])
             self.emit(f"{self.new_tally()} += m.weight")
             if self.block(self.definition.body) and not self.is_kernel:
@@ -75,6 +81,7 @@ class Statements(Assignments):
                 end.close()
             except KernelError as error:
                 raise error.locate(*self.location, self.program.source_line(*self.location)) from None
+            self.probe("leave", (None, None))
             self.emit(f"return v_{RESULT}" if RESULT in self.variables else "return None")
         self.program.lines += self.lines
         self.program.work += self.work
@@ -98,7 +105,10 @@ class Statements(Assignments):
         outer, self.location = self.location, Location(self.location.file, node.lineno)
         try:
             self.count(statements=1)
-            return self._statement(node)
+            self.probe("before", (node, outer.file))
+            passable = self._statement(node)
+            self.probe("after", (node, outer.file))
+            return passable
         except KernelError as error:
             raise error.locate(outer.file, node.lineno, self.program.source_line(outer.file, node.lineno)) from None
         finally:
