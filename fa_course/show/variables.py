@@ -57,6 +57,7 @@ def variable(
         kept = [int(tick) for tick in ticks if 0 <= tick < len(labels)]
         axis.set_ticks(kept, labels[kept])
     ax.set(xlabel=x_label, ylabel=y_label)
+    ax.yaxis.set_visible(bool(y_label))
     ax.set_title(literal(textwrap.shorten(answer.source, 80)), family="monospace", size=9)
     footnote(canvas, textwrap.wrap(" ".join(notes), 110))
     return Picture(canvas, f"{title}: a grid of its values, by {y_label or 'row'} and {x_label}.").show()
@@ -75,7 +76,7 @@ def _arranged(answer: Answer, block: int, part: Any) -> tuple[np.ma.MaskedArray,
         padding = np.ma.MaskedArray(np.zeros(-values.size % across, values.dtype), True)
         flat = np.ma.concatenate([values.ravel(), padding]).reshape(-1, across)
         what = "thread" if answer.per_thread else "element"
-        labels = (f"{what} at left", "places further on") if len(flat) > 1 else ("", what)
+        labels = (f"first {what}", f"{what} within the row") if len(flat) > 1 else ("", what)
         if part is not None:
             numbers = np.atleast_1d(np.arange(values.size)[part])
             return values.ravel()[numbers][None], np.zeros(1, int), numbers, "", what

@@ -90,7 +90,7 @@ def test_blocks_of_several_batches():
         (("total", 100000), {}, "sums [0-9]+-"),
         (("total", "# done"), {"turn": 3}, "more than 3 times"),
         (("total", "# done"), {"when": {"start": 3}}, "no thread ran"),
-        (("total", "t = cuda"), {}, "has no value after line"),
+        (("total", "t = cuda.thread"), {}, "has no value after line"),
         (("total",), {"turn": 1}, "need a line"),
         (("total",), {"launch": 1}, "from 0 to 0"),
     ],
