@@ -25,6 +25,7 @@ _ON_FIRST_USE = {
     "rope": "ops.rope",
     "geglu": "ops.geglu",
     "backend": "hardware",
+    "emulate_cuda": "virtual_gpu",
     "error": "ops",
     "exercise": "exercises",
     "launch": "runtime",

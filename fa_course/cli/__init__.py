@@ -10,7 +10,7 @@ import sys
 
 import typer
 
-from . import bench, check, doctor, grade, lab, profile, progress
+from . import bench, check, doctor, grade, lab, profile, progress, run
 
 EXPECTED_ERRORS = (ValueError, TypeError, OSError, RuntimeError, ImportError, MemoryError)
 
@@ -27,6 +27,7 @@ app.command()(lab.lab)
 app.command()(progress.progress)
 app.command()(doctor.doctor)
 app.command()(check.check)
+app.command(context_settings={"allow_interspersed_args": False})(run.run)
 app.command()(bench.bench)
 app.command()(profile.profile)
 app.command()(grade.grade)

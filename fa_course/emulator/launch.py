@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fa_course.emulator import arguments
+from fa_course.emulator import arguments, signatures
 from fa_course.emulator.debug.calls import calls
 from fa_course.emulator.debug.recording import Recording
 from fa_course.emulator.debug.saved import with_arrays
@@ -28,6 +28,7 @@ from fa_course.emulator.machine.threads import BLOCK_BITS, Dim3, Threads
 from fa_course.emulator.result import Counters, LaunchInfo, Location, Trace
 from fa_course.emulator.translate.statements import translate_kernel
 from fa_course.hardware import EMULATED, Device
+from fa_course.hardware.no_gpu import advise_in_notebooks
 
 # A batch is big enough to spread the cost of Python over many threads, and small enough to stay near the CPU's caches.
 BATCH_THREADS = 8192
@@ -47,6 +48,7 @@ def trace(kernel: Any, *, device: Device = EMULATED, limit: float | None | Liter
         limit: the most work to take on, in operations times threads; None for no limit. The default is some twenty
             seconds' worth, or what the environment variable FA_COURSE_EMULATOR_LIMIT says (a number, or "none").
     """
+    advise_in_notebooks()
     function = getattr(kernel, "py_func", kernel)
     _refuse_makers_of_kernels(function)
     if not isinstance(function, FunctionType):
@@ -103,6 +105,7 @@ class Tracer:
     def _launch(self, configuration: Any, *args: Any) -> Trace:
         try:
             start = partial(Launch, self, *arguments.check_configuration(self.kernel, configuration))
+            args = signatures.cast_arguments(self.kernel, tuple(getattr(arg, "emulated_memory", arg) for arg in args))
             return Recording(start).run(with_arrays(args, _from_tensor))
         except KernelError as error:
             code = self.function.__code__

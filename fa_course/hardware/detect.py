@@ -7,6 +7,7 @@ from functools import cache
 from . import problems
 from .device import EMULATED, Device
 from .driver import ask_driver, card_is_plugged_in
+from .no_gpu import advise_in_notebooks
 from .problems import GpuUnusable
 from .toolkit import find_toolkit
 
@@ -19,6 +20,7 @@ def backend() -> str:
     forced = os.environ.get("FA_COURSE_BACKEND", "")
     if forced not in ("", "gpu", "emulator"):
         raise ValueError(f"FA_COURSE_BACKEND is {forced!r}: set it to 'gpu' or 'emulator', or leave it unset")
+    advise_in_notebooks()
     if forced == "emulator":
         return forced
     if _have_gpu():

@@ -28,6 +28,8 @@ def take(name: str, value: Any) -> np.ndarray | GpuArray:
     array: Any
     if isinstance(value, View):
         array = value
+    elif hasattr(value, "emulated_memory"):  # a device array, under `emulate_cuda`
+        array = value.emulated_memory
     elif is_tensor(value):
         array = _take_tensor(name, value)
     elif hasattr(value, "__cuda_array_interface__"):

@@ -120,7 +120,9 @@ def test_a_fault_found_before_the_run_has_its_calls_too():
 
 def test_an_error_names_a_notebooks_cell():
     shell = pytest.importorskip("IPython.core.interactiveshell").InteractiveShell
-    cell = "import fa_course as fa, numpy as np\ndef kernel(x):\n    x[1] = 0\ntry: fa.trace(kernel)[1, 1](np.ones(1))\n"
+    cell = (
+        "import fa_course as fa, numpy as np\ndef kernel(x):\n    x[1] = 0\ntry: fa.trace(kernel)[1, 1](np.ones(1))\n"
+    )
     try:
         shell.instance().run_cell(cell + "except fa.KernelError as error: text = str(error)")
         assert "Cell In[1], line 3" in shell.instance().user_ns["text"]

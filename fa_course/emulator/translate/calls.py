@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fa_course.emulator.translate import cuda_rules, hardware_rules, math_rules, registry  # noqa: F401 (they register)
+from fa_course.emulator.translate import cuda_rules, declared_types, hardware_rules, math_rules, registry  # noqa: F401 (they register)
 from fa_course.emulator.translate.advice import for_call
 from fa_course.emulator.translate.expressions import Expressions
 from fa_course.emulator.translate.kinds import (
@@ -75,7 +75,7 @@ class Calls(Expressions):
                     self.wont_compile(f"`{name}`", f"Write `math.{name[3:]}`.")
                 return registry.RULES[name](self, *args, **keywords)
             case Static(value=function) if isinstance(getattr(function, "py_func", None), FunctionType):
-                result = self._device_call(function.py_func, args, keywords)
+                result = self._device_call(function, args, keywords)
                 if isinstance(result.kind, ArrayKind):
                     _check_returned_array(function)
                 return result
@@ -84,7 +84,8 @@ class Calls(Expressions):
         name = ast.unparse(node.func)
         raise unsupported(f"the emulator cannot call `{name}` here.", for_call(name, callee))
 
-    def _device_call(self, function: FunctionType, args: list[Value], keywords: dict[str, Value]) -> Value:
+    def _device_call(self, jitted: Any, args: list[Value], keywords: dict[str, Value]) -> Value:
+        function = getattr(jitted, "py_func", jitted)
         given = _bind(function.__name__, function, *args, **keywords).arguments
         values = []
         for name, parameter in inspect.signature(function).parameters.items():
@@ -92,10 +93,11 @@ class Calls(Expressions):
                 values.append(self.pack(given.get(name, ())))
             else:
                 values.append(given[name] if name in given else self.lift(parameter.default, name))
+        values, cast_result = declared_types.apply(self, jitted, values)
         kinds = (value.kind for value in values)
         callee = self.translate(function, tuple(forget_value(k) if getattr(k, "is_float", False) else k for k in kinds))
         self.cost += callee.cost + 1
-        return Value(f"{callee.name}(m, {', '.join(value.code for value in values)})", callee.result)
+        return cast_result(Value(f"{callee.name}(m, {', '.join(value.code for value in values)})", callee.result))
 
     def _method(self, owner: Value, name: str, args: list[Value]) -> Value:
         kind = owner.kind

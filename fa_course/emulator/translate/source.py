@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from functools import lru_cache
 from types import CodeType, FunctionType
+from typing import Any
 
 from fa_course.emulator.errors import KernelError
 from fa_course.emulator.result import FunctionSource
@@ -50,23 +51,40 @@ def _compiles_to(text: str, code: CodeType) -> bool:
     return False
 
 
+def _as_definition(text: str, code: CodeType) -> ast.FunctionDef | None:
+    """A lambda, as the `def` that does the same. Of several on a line, it is the smallest that holds all its code."""
+    spans = [((a, c), (b, d)) for a, b, c, d in code.co_positions() if d]
+    try:
+        found = [node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Lambda)]
+    except (SyntaxError, ValueError):
+        return None
+    for node in reversed(found):
+        start, end = (node.lineno, node.col_offset), (node.end_lineno, node.end_col_offset)
+        if node.lineno == code.co_firstlineno and all(start <= first and last <= end for first, last in spans):
+            definition: Any = ast.parse("def anonymous(): pass").body[0]
+            definition.args, definition.body = node.args, [ast.copy_location(ast.Return(node.body), node.body)]
+            return ast.copy_location(definition, node)
+    return None
+
+
 @lru_cache(maxsize=1024)
 def find_source(function: FunctionType) -> tuple[ast.FunctionDef, FunctionSource]:
     code = function.__code__
     key = code.co_name, code.co_firstlineno
     linecache.checkcache(code.co_filename)
     text = "".join(linecache.getlines(code.co_filename, function.__globals__))
-    if key not in _definitions(text):
+    node = _as_definition(text, code) if code.co_name == "<lambda>" else None
+    if node is None and key not in _definitions(text):
         text = next((text for text in _unfiled_texts() if key in _definitions(text) and _compiles_to(text, code)), "")
     if not text:
         raise KernelError(
             "unsupported",
             f"the source of `{code.co_name}` cannot be found, and the emulator runs a kernel from its source.",
-            "Define it with `def` in a file or a notebook cell, not with exec or lambda or at the plain Python prompt. "
+            "Define it with `def` in a file or a notebook cell, not with exec or at the plain Python prompt. "
             "If its file has changed since it was imported, import it again.",
             code.co_filename,
             code.co_firstlineno,
         )
-    node = _definitions(text)[key]
+    node = node or _definitions(text)[key]
     lines = tuple(text.split("\n")[code.co_firstlineno - 1 : node.end_lineno])
     return without_loop_else(node), FunctionSource(code.co_name, code.co_filename, code.co_firstlineno, lines)
