@@ -77,6 +77,11 @@ def _refuse_makers_of_kernels(given: Any) -> None:
         )
 
 
+def admit(elements: int) -> None:
+    """Raise the `limit` error that a launch with so many elements of output would, before they are allocated."""
+    Budget(_default_limit()).admit(elements)
+
+
 def _default_limit() -> float | None:
     text = os.environ.get(LIMIT_VARIABLE, "").strip()
     if text.lower() in ("none", "0"):

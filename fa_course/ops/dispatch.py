@@ -1,5 +1,6 @@
 """The path of every public call: take its arrays, `prepare` its plan, and run that wherever the arrays are."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 
 from fa_course import runtime
 from fa_course.emulator import Trace
+from fa_course.emulator.launch import admit
 from fa_course.hardware import EMULATED, Device, backend
 from fa_course.hardware.detect import gpu_device
 from fa_course.kernels.step import FallbackWarning as FallbackWarning
@@ -130,6 +132,7 @@ def _run_from_host(operation: Operation, plan: Plan, arrays: Arrays) -> tuple[Ar
         blanks = {one.name: one.blank for one in operation.outputs}
         return {name: np.full(spec.shape, blanks[name], spec.dtype) for name, spec in plan.outputs.items()}, Trace()
     if plan.device.ordinal is None:
+        admit(max(math.prod(spec.shape) for spec in (*plan.outputs.values(), *plan.workspace)))
         memory = plan.memory(inputs)
         return memory, runtime.emulate(plan.bind(memory), plan.device)
     memory = _run_on_gpu(plan, {name: GpuArray.from_host(array) for name, array in inputs.items()}, [0])

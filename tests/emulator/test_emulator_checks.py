@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from numba import cuda, float32, float64, int32
 
+import fa_course as fa
 from fa_course.emulator import KernelError, trace
 from fa_course.hardware import EMULATED
 from fa_course.runtime import compiler
@@ -149,6 +150,77 @@ def test_the_last_block_may_gather_after_a_fence():
     trace(kernel)[5, 1](parts, np.zeros(1, np.int32), True)
     assert parts[0] == 10
     fails("race", "parts[0] +=", kernel, (5, 1), parts, np.zeros(1, np.int32), False)
+
+
+def test_a_start_that_one_block_sets_races_with_anothers_atomics():
+    @cuda.jit
+    def kernel(out):
+        if cuda.grid(1) == 0:
+            out[0] = 0
+        cuda.syncthreads()
+        cuda.atomic.add(out, 0, 1)
+
+    trace(kernel)[1, 64](ones())
+    error = fails("race", "atomic.add", kernel, (2, 64), ones())
+    assert "thread 0 of block 0 writes" in error.message and "before the launch" in error.fix
+
+
+@pytest.mark.parametrize("finder", [0, 62, 63])
+def test_equal_writes_race_with_a_different_one_by_any_thread(finder):
+    @cuda.jit
+    def kernel(found, finder):
+        found[0] = 0
+        if cuda.threadIdx.x == finder:
+            found[0] = 1
+
+    fails("race", "found[0] = 1", kernel, (1, 64), ones(), finder)
+
+
+def test_the_last_block_may_read_atomic_sums_and_reset_its_counter():
+    @cuda.jit
+    def kernel(total, done):
+        cuda.atomic.add(total, 0, 1)
+        cuda.threadfence()
+        if cuda.atomic.add(done, 0, 1) == cuda.gridDim.x - 1:
+            total[1], done[0] = total[0], 0
+
+    total = ones()
+    trace(kernel)[5, 1](total, np.zeros(1, np.int32))
+    assert total[1] == 6
+
+
+@cuda.jit
+def locked(lock, total, takers, fence):
+    if cuda.threadIdx.x < takers:
+        total[1 + cuda.grid(1)] += float32(1)
+        while cuda.atomic.compare_and_swap(lock, 0, 1) != 0:
+            pass
+        total[0] += float32(1)
+        if fence:
+            cuda.threadfence()
+        cuda.atomic.exch(lock, 0, 0)
+
+
+def test_blocks_take_a_lock_in_turn():
+    total = ones()
+    t = trace(locked, limit=1e9)[3, 2](np.zeros(1, np.int32), total, 1, True)
+    assert total[:4].tolist() == [4, 2, 1, 2] and t.atomics == 6
+    assert t.variable("total", "total[0] +=")[:, 0].tolist() == [2, 3, 4]
+    assert (
+        "threadfence" in fails("race", "[0] +=", locked, (3, 2), np.zeros(1, np.int32), total, 1, False, limit=1e9).fix
+    )
+
+
+def test_a_wait_that_cannot_end_here_is_named():
+    @cuda.jit
+    def kernel(flag):
+        while cuda.blockIdx.x == 0 and flag[0] == 0:
+            pass
+        cuda.atomic.exch(flag, 0, 1)
+
+    for waiter, args in ((locked, (ones(), 2, True)), (kernel, ())):
+        error = fails("limit", "while", waiter, (2, 2), np.zeros(1, np.int32), *args, limit=1e9)
+        assert "spin-wait" in error.message and "limit=None" not in error.fix
 
 
 def test_overlapping_arguments_race():
@@ -330,6 +402,35 @@ def test_benchmark_sized_outputs_are_refused_before_anything_is_written():
     out = np.zeros(8192 * 8192, np.float32)
     fails("limit", "", spin, (out.size // 256, 256), out, 1)
     assert out[0] == 0
+
+
+def test_an_operation_is_refused_before_its_output_is_allocated():
+    with pytest.raises(KernelError, match="limit: this launch is too big"):
+        fa.trace_step(fa.step("matmul", "naive"), ones(1_000_000, 1), ones(1, 1_000_000))
+
+
+def test_a_long_walk_through_an_array_is_not_endless():
+    @cuda.jit
+    def kernel(x, out, step):
+        i = 0
+        while i < len(x):
+            out[0] += x[i]
+            i += step
+
+    out = ones()
+    trace(kernel, limit=4e8)[1, 1](ones(3000), out, 1)
+    assert out[0] == 3001
+    assert "endless" in fails("limit", "while", kernel, (1, 1), ones(3000), out, 0, limit=4e8).message
+
+
+def test_a_flood_of_printing_is_stopped(capsys):
+    @cuda.jit
+    def kernel():
+        for i in range(1000):
+            print(i)
+
+    assert "prints more than 100,000 lines" in fails("limit", "print", kernel, (256, 32)).message
+    assert len(capsys.readouterr().out.splitlines()) == 20
 
 
 def test_the_limit_can_be_lifted(monkeypatch):

@@ -226,11 +226,11 @@ class Tracker:
             codes = reduce(np.maximum, (rows[element // 2 % 2], column, origins.codes(before[element])))
             acc.store(site, mask, (element,), origins.computed(value, codes, [before[element]]))
 
-    def _as_operand(self, as_operand: Function, site: Site, mask: Mask, acc: View) -> tuple[ndarray, ...]:
+    def _as_operand(self, as_operand: Function, site: Site, mask: Mask, acc: View, dtype: str = "float16") -> Any:
         values = tensor_cores.elements(site, mask, acc, 8)
-        halves = [self.compute(numbers.as_float, value, np.float16) for value in values]
+        halves = [self.compute(numbers.as_float, value, np.dtype(dtype).type) for value in values]
         pairs = [self.origins.codes(halves[first : first + 2]) for first in range(0, 8, 2)] * 2
-        return tuple(map(self.origins.mark, as_operand(site, mask, acc), pairs))
+        return tuple(map(self.origins.mark, as_operand(site, mask, acc, dtype), pairs))
 
     def warnings(self, arguments: dict[str, tuple[ndarray, Memory, int]]) -> list[KernelWarning]:
         """One for each line whose NaN or infinity is in an output, now that the launch has ended."""

@@ -110,7 +110,7 @@ class Array(View):
         start, pattern = place
         if memory.shadow is not None:
             found = shadow.check_read(
-                memory.shadow, start, pattern.steps, pattern.readers, memory.shift, width >> memory.shift,
+                memory.shadow, memory.crowd, start, pattern.steps, pattern.readers, memory.shift, width >> memory.shift,
                 threads.time << shadow.TIME_SHIFT | site.stamp,
                 self.space == "shared" and not site.recorder.has_undefined,
                 threads.identities, threads.clocks, threads.met, threads.fences,
@@ -137,8 +137,8 @@ class Array(View):
             message = f"the kernel writes to `{self.name}`, which is read-only."
             raise KernelError("launch", message, "Pass a writeable array, such as a copy.")
         found = shadow.check_write(
-            memory.shadow, place.start, place.pattern.steps, mask.lanes, memory.shift, width >> memory.shift,
-            stamp | site.stamp, atomic and self.space == "shared",
+            memory.shadow, memory.crowd, place.start, place.pattern.steps, mask.lanes, memory.shift,
+            width >> memory.shift, stamp | site.stamp, atomic and self.space == "shared",
             threads.identities, threads.clocks, threads.met, threads.fences, memory.data, rows,
         )  # fmt: skip
         if found[0]:

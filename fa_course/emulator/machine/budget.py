@@ -12,7 +12,7 @@ from fa_course.emulator.errors import KernelError
 
 LIMIT_VARIABLE = "FA_COURSE_EMULATOR_LIMIT"
 DEFAULT_LIMIT = 4e10
-OUTPUT_COST = 2000  # of an element that may be written: its shadow takes 32 bytes, so this bounds memory
+OUTPUT_COST = 2000  # of an element that may be written: its shadow takes 32 to 48 bytes, so this bounds memory
 LINE_COST = 400_000  # of a printed line: the default limit allows 100,000
 OVERHEAD = 1500  # starting an operation costs about as much as running it in this many threads
 CHECKS = 100  # estimates made in a job that uses the whole limit

@@ -21,6 +21,11 @@ class Memory:
         self.most_updates = 0
 
     @cached_property
+    def crowd(self) -> np.ndarray:
+        """Beside each row of the shadow, the other writers that agreed with the last."""
+        return new_shadow(len(self.data), self.shift, 2)
+
+    @cached_property
     def updates(self) -> np.ndarray:
         """How many atomics each 4-byte word has had."""
         return np.zeros(len(self.data) // 4 + 1, np.int64)
@@ -46,8 +51,8 @@ class Label:
     start: int
 
 
-def new_shadow(size: int, shift: int) -> np.ndarray:
-    return np.zeros(((size >> shift) + 1, 4), np.int64)
+def new_shadow(size: int, shift: int, columns: int = 4) -> np.ndarray:
+    return np.zeros(((size >> shift) + 1, columns), np.int64)
 
 
 def raw_bytes(array: np.ndarray) -> tuple[np.ndarray, int]:
@@ -82,8 +87,11 @@ def global_memories(arrays: dict[str, np.ndarray], written: set[str], finest: in
         unit = np.gcd.reduce([finest, *(n for name in group for n in (arrays[name].itemsize, bounds[name][0] - low))])
         shift = int(unit).bit_length() - 1
         shadow = new_shadow(high - low, shift) if written.intersection(group) else None
+        crowd = None if shadow is None else new_shadow(high - low, shift, 2)
         for name in group:
-            data, start = raw_bytes(arrays[name])
-            own = None if shadow is None else shadow[(bounds[name][0] - low) >> shift :]
-            memories[name] = Memory("global", data, own, shift), start
+            (data, start), first = raw_bytes(arrays[name]), (bounds[name][0] - low) >> shift
+            memory = Memory("global", data, shift=shift)
+            if shadow is not None and crowd is not None:
+                memory.shadow, memory.crowd = shadow[first:], crowd[first:]
+            memories[name] = memory, start
     return memories

@@ -18,6 +18,8 @@ UNWRITTEN_FIX = (
 COPY_FIX = "Call commit_copies() and wait_copies() first, and then cuda.syncthreads() if another thread made the copy."
 OWNER_FIX = "Let only one thread write each element, or combine the values with cuda.atomic."
 BLOCKS_FIX = "No barrier spans blocks: give each block its own elements, use cuda.atomic, or launch a second kernel."
+START_FIX = "No barrier spans blocks: set the starting value before the launch, and read the result after it."
+FENCE_FIX = "If a lock or spin-wait is meant to guard it, call cuda.threadfence() before the atomic that releases it."
 
 
 def _element(array: "Array", address: int) -> str:
@@ -51,9 +53,14 @@ def explain(
         deed, fix = f"{verb} {element} while an async copy to it by {other} ({where}) is still in flight.", COPY_FIX
     else:
         did = "reads" if problem == shadow.AFTER_READ else "writes"
+        did = "atomically updates" if stamp >> shadow.ATOMIC_SHIFT & 1 else did
         deed = f"{verb} {element} in {array.space} memory, which {other} {did} on {where}, with no barrier in between."
         if distance >> shadow.BLOCK_SHIFT:
             fix = BLOCKS_FIX
+            if verb == "atomically updates":
+                fix = START_FIX
+            elif threads.clocks[thread >> 5, shadow.USED_ATOMIC]:
+                fix = f"{BLOCKS_FIX} {FENCE_FIX}"
         elif verb == "reads":
             fix = f"Put {barrier} between the write and the read."
         elif earlier == site.location:

@@ -4,20 +4,26 @@ Time advances at every barrier. Two accesses by different threads are ordered if
 lies between them; if not, and one is a write, they race, whatever order the emulator happened to run them in.
 
 Three readers stand for all: the latest, the latest other lane of its warp, and the latest from another warp (from
-another block, if there has been one).
+another block, if there has been one). Writes that do not race with each other, being atomics or of one value, form a
+crowd, for which three writers stand in the same way. A write that one of another value or sort replaces joins the
+readers: like a read, it races with every later write that is not ordered after it.
+
+A new kind of synchronisation needs only a case in `_otherwise_ordered`, which sees every pair that might race.
 """
 
 import numpy as np
 
 from fa_course.emulator.native import native
 
-# A stamp, from the low bits up: thread (10 bits), block (20), access site (9), atomic (1), time (23). 0 is nobody.
-BLOCK_SHIFT, SITE_SHIFT, ATOMIC_SHIFT, TIME_SHIFT = 10, 30, 39, 40
+# A stamp, from the low bits up: thread (10 bits), block (20), site (9), atomic (1), flag (1), time (22). 0 is nobody.
+BLOCK_SHIFT, SITE_SHIFT, ATOMIC_SHIFT, TIME_SHIFT = 10, 30, 39, 41
+CROWDED = REPLACED = 1 << 40  # the flag: on the writer, that it has a crowd; on a reader, that it was a write
 WHO = (1 << SITE_SHIFT) - 1
 SITES = 1 << (ATOMIC_SHIFT - SITE_SHIFT)
-IN_FLIGHT = (1 << 23) - 1  # the time of an async copy that nobody has waited for
+IN_FLIGHT = (1 << 22) - 1  # the time of an async copy that nobody has waited for
 
 WRITER, READER, LANE_READER, WARP_READER = range(4)  # columns of the shadow
+LANE_WRITER, WARP_WRITER = range(2)  # columns of the crowd, which is touched only where there is one
 BARRIER_TIME, SYNCWARP_TIME, USED_ATOMIC = range(3)  # columns of the clocks, which have a row for each warp
 FINE, UNWRITTEN, AFTER_WRITE, AFTER_READ = range(4)  # what a check finds
 
@@ -42,12 +48,37 @@ def _otherwise_ordered(
     who, time = earlier & WHO, earlier >> TIME_SHIFT
     if who ^ me < 32 and time < met[thread, who & 31]:
         return True
+    time = 0 if earlier >> ATOMIC_SHIFT & 1 else time  # the atomic that signals comes after its fence
     return clocks[thread >> 5, USED_ATOMIC] != 0 and time < fences[who >> BLOCK_SHIFT]
+
+
+@native
+def _unordered_in_crowd(
+    crowd: np.ndarray, unit: int, me: int, thread: int, clocks: np.ndarray, met: np.ndarray, fences: np.ndarray
+) -> int:
+    for column in range(2):
+        earlier = crowd[unit, column]
+        if not _plainly_ordered(earlier, me, clocks[thread >> 5, BARRIER_TIME], clocks[thread >> 5, SYNCWARP_TIME]):
+            if not _otherwise_ordered(earlier, me, thread, clocks, met, fences):
+                return earlier
+    return 0
+
+
+@native
+def _kept(latest: int, me: int, lane: int, warp: int) -> tuple[int, int]:
+    """The two that stand for other lanes and other warps, once `me` has taken the place of the latest."""
+    distance = (latest & WHO) ^ me
+    if latest == 0 or distance == 0:
+        return lane, warp
+    if distance < 32:
+        return latest, warp
+    return lane, latest if warp == 0 or (warp & WHO) ^ me < 1 << BLOCK_SHIFT else warp
 
 
 @native
 def check_read(
     shadow: np.ndarray,
+    crowd: np.ndarray,
     start: int,
     steps: np.ndarray,
     active: np.ndarray,
@@ -78,15 +109,13 @@ def check_read(
                 if not _plainly_ordered(writer, me, barrier_time, syncwarp_time):
                     if not _otherwise_ordered(writer, me, thread, clocks, met, fences):
                         return AFTER_WRITE, thread, writer
-            reader = shadow[unit, READER]
-            distance = (reader & WHO) ^ me
-            if reader != 0 and distance != 0:
-                if distance < 32:
-                    shadow[unit, LANE_READER] = reader
-                else:
-                    kept = shadow[unit, WARP_READER]
-                    if kept == 0 or (kept & WHO) ^ me < 1 << BLOCK_SHIFT:
-                        shadow[unit, WARP_READER] = reader
+            if writer & CROWDED:
+                other = _unordered_in_crowd(crowd, unit, me, thread, clocks, met, fences)
+                if other:
+                    return AFTER_WRITE, thread, other
+            shadow[unit, LANE_READER], shadow[unit, WARP_READER] = _kept(
+                shadow[unit, READER], me, shadow[unit, LANE_READER], shadow[unit, WARP_READER]
+            )
             shadow[unit, READER] = stamp | me
     return FINE, 0, 0
 
@@ -94,6 +123,7 @@ def check_read(
 @native
 def check_write(
     shadow: np.ndarray,
+    crowd: np.ndarray,
     start: int,
     steps: np.ndarray,
     active: np.ndarray,
@@ -125,20 +155,40 @@ def check_write(
             memory[position] = data[thread, byte]
         for offset in range(units):
             unit = np.uint64((address >> shift) + offset)
-            if must_be_written and shadow[unit, WRITER] == 0:
+            writer, flag = shadow[unit, WRITER], 0
+            if must_be_written and writer == 0:
                 return UNWRITTEN, thread, 0
-            for column in range(4):
+            agrees = changed == 0 and writer >> ATOMIC_SHIFT & 1 == atomic
+            if writer >> TIME_SHIFT == IN_FLIGHT:
+                agrees &= writer & ~(WHO | CROWDED) == stamp  # one async copy, issued by several threads
+            for column in range(READER if agrees else WRITER, 4):
                 earlier = shadow[unit, column]
-                if _plainly_ordered(earlier, me, barrier_time, syncwarp_time):
-                    continue
-                if column == WRITER and earlier >> ATOMIC_SHIFT & 1 == atomic:
-                    if changed == 0 and earlier >> TIME_SHIFT != IN_FLIGHT:
-                        continue
-                    if changed == 0 and earlier & ~WHO == stamp:  # one async copy, issued by several threads
-                        continue
-                if not _otherwise_ordered(earlier, me, thread, clocks, met, fences):
-                    return (AFTER_WRITE if column == WRITER else AFTER_READ), thread, earlier
-            shadow[unit, WRITER] = stamp | me
+                if not _plainly_ordered(earlier, me, barrier_time, syncwarp_time):
+                    if not _otherwise_ordered(earlier, me, thread, clocks, met, fences):
+                        return (AFTER_WRITE if column == WRITER or earlier & REPLACED else AFTER_READ), thread, earlier
+            if agrees:
+                flag = writer & CROWDED
+                if writer >> TIME_SHIFT != IN_FLIGHT and (
+                    flag or not _plainly_ordered(writer, me, barrier_time, syncwarp_time)
+                ):
+                    if not flag:
+                        crowd[unit] = 0
+                    crowd[unit, LANE_WRITER], crowd[unit, WARP_WRITER] = _kept(
+                        writer, me, crowd[unit, LANE_WRITER], crowd[unit, WARP_WRITER]
+                    )
+                    flag = CROWDED
+            else:
+                if writer & CROWDED:
+                    other = _unordered_in_crowd(crowd, unit, me, thread, clocks, met, fences)
+                    if other:
+                        return AFTER_WRITE, thread, other
+                reader = shadow[unit, READER]
+                if writer >> TIME_SHIFT > reader >> TIME_SHIFT:  # a later reader stands for it already
+                    shadow[unit, LANE_READER], shadow[unit, WARP_READER] = _kept(
+                        reader, writer & WHO, shadow[unit, LANE_READER], shadow[unit, WARP_READER]
+                    )
+                    shadow[unit, READER] = writer | REPLACED
+            shadow[unit, WRITER] = stamp | flag | me
     return FINE, 0, 0
 
 
