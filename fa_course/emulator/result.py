@@ -66,6 +66,7 @@ class Trace(Itemized, Inspectable):
     arrays: dict[str, ArrayUse] = field(default_factory=dict, compare=False)  # of a sum: the first with each name
     output: str = ""  # what the kernel printed
     recordings: list[Replayable] = field(default_factory=list, compare=False)
+    widenings: list[Location] = field(default_factory=list, compare=False)  # lines that turn a float into a float64
 
     @property
     def shared_bytes(self) -> int:
@@ -101,6 +102,7 @@ class Trace(Itemized, Inspectable):
             warnings=list(dict.fromkeys(self.warnings + other.warnings)),
             samples=self.samples + other.samples,
             arrays=self.arrays | {name: use for name, use in other.arrays.items() if name not in self.arrays},
+            widenings=sorted({*self.widenings, *other.widenings}),
             output=self.output + other.output,
             recordings=self.recordings + other.recordings,
         )

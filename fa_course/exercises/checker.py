@@ -9,6 +9,7 @@ from types import FunctionType
 
 from fa_course import emulator
 from fa_course.emulator import KernelError, Trace
+from fa_course.emulator.machine.sync import FROM_ABSENT_LANE
 from fa_course.hardware import Kernel
 
 from .slips import first_gap, slips
@@ -18,6 +19,8 @@ from .verdict import Line, Reading, Verdict
 
 COURSE = Path(__file__).parent.parent
 SHAPE_FAULTS = ("unwritten", "nan", "wrong", "out_of_bounds", "uninitialized")
+FAILING_WARNINGS = ("float64", "wont_compile")
+UNDEFINED_VALUES = (30_000, -30_000)  # far from the data, and within float16
 MOST_PRINTED_LINES = 10
 
 
@@ -26,7 +29,7 @@ def judge(task: Task, kernel: Kernel, launch: LaunchRule | None = None) -> Verdi
     verdict = _uncallable(task, kernel)
     if verdict is None:
         verdict = _judge(task, kernel, task.launch if launch is None else launch)
-        wrong = verdict.cause not in ("passed", "budget", "float64")
+        wrong = verdict.cause not in ("passed", "budget", "float64", "wont_compile")
         if wrong and (gap := first_gap(kernel)):
             advice = "Replace each `...` with your code and run the cell again. There are hints below."
             verdict = Verdict(
@@ -35,7 +38,9 @@ def judge(task: Task, kernel: Kernel, launch: LaunchRule | None = None) -> Verdi
         elif wrong:
             verdict.notes[:0] = slips(kernel)
     verdict.exercise = task.name
-    verdict.notes += _notes(verdict.trace) if verdict.trace else []
+    if verdict.trace:
+        verdict.notes += [*_warnings(verdict.trace), *_printed(verdict.trace)]
+    verdict.notes = [note for note in dict.fromkeys(verdict.notes) if verdict.advice not in note or not verdict.advice]
     return verdict
 
 
@@ -63,22 +68,64 @@ def _uncallable(task: Task, kernel: Kernel) -> Verdict | None:
 
 def _judge(task: Task, kernel: Kernel, launch: LaunchRule) -> Verdict:
     names = parameters_of(task, kernel)
-    trials = [Trial(task, sizes, seed) for seed, sizes in enumerate(task.cases)]
+    example = Trial(task, task.cases[0], 0)
     runs = []
-    for trial in trials:
-        outcome = _attempt(trial, kernel, launch, names)
+    for seed, sizes in enumerate(task.cases):
+        trial = Trial(task, sizes, seed) if seed else example
+        outcome = _outcome(trial, kernel, launch, names)
         if isinstance(outcome, Verdict):
-            if (twin := _same_data_in_example_shape(trial, trials[0])) is not None:
-                again = _attempt(twin, kernel, launch, names)
+            if (twin := _same_data_in_example_shape(trial, example)) is not None:
+                again = _outcome(twin, kernel, launch, names)
                 outcome, trial = (again, twin) if isinstance(again, Verdict) else (outcome, trial)
-            return _in_context(outcome, trial, trials[0])
+            return _in_context(outcome, trial, example)
         runs.append(Run(outcome, trial.sizes, dict(zip(task.parameters, names, strict=True))))
-    for run in runs:
-        for warning in run.trace.warnings:
-            if warning.kind == "float64":
-                line = _line_of(run.trace, warning.file, warning.line)
-                return Verdict("float64", _sentence(warning.message), warning.fix, line, trace=run.trace)
-    return _costs(task.budgets, runs)
+    traces = [run.trace for run in runs]
+    verdict = _warned(traces, "wont_compile")
+    if verdict is None:
+        verdict = _in_float64(task, traces)
+    if verdict is None:
+        verdict = _costs(task.budgets, runs)
+    verdict.notes += [note for trace in traces for note in _warnings(trace)]
+    return verdict
+
+
+def _warned(traces: list[Trace], kind: str) -> Verdict | None:
+    """The first warning of a kind, as a verdict."""
+    for trace in traces:
+        for warning in trace.warnings:
+            if warning.kind == kind:
+                line = _line_of(trace, warning.file, warning.line)
+                return Verdict(kind, _sentence(warning.message), warning.fix, line, trace=trace)
+    return None
+
+
+def _in_float64(task: Task, traces: list[Trace]) -> Verdict | None:
+    """An accident always fails. A cast says that float64 is meant, which will do unless float32 is the point."""
+    accident = _warned(traces, "float64")
+    if accident is None and task.float32_only and traces[0].widenings:
+        message = "This line turns a float32 into a float64, and the exercise asks for float32 throughout."
+        line = _line_of(traces[0], *traces[0].widenings[0])
+        return Verdict("float64", message, "Write `float32` wherever you have `float64`.", line, trace=traces[0])
+    return accident
+
+
+def _outcome(trial: Trial, kernel: Kernel, launch: LaunchRule, names: list[str]) -> Trace | Verdict:
+    """A shuffle may read a lane that takes no part, as long as the result is the same whatever it gets from there."""
+    outcome = _attempt(trial, kernel, launch, names)
+    trace = outcome.trace if isinstance(outcome, Verdict) else outcome
+    undefined = _warned([trace], "inactive_lane") if trace else None
+    if undefined is None:
+        return outcome
+    if isinstance(outcome, Verdict):
+        return undefined if outcome.kind in ("wrong", "nan") else outcome
+    for value in UNDEFINED_VALUES:
+        before = FROM_ABSENT_LANE.set(value)
+        try:
+            if isinstance(_attempt(Trial(trial.task, trial.sizes, trial.seed), kernel, launch, names), Verdict):
+                return undefined
+        finally:
+            FROM_ABSENT_LANE.reset(before)
+    return outcome
 
 
 def _attempt(trial: Trial, kernel: Kernel, launch: LaunchRule, names: list[str]) -> Trace | Verdict:
@@ -150,13 +197,14 @@ def _store(trace: Trace, fault: Verdict, trial: Trial, names: list[str]) -> Line
     return None
 
 
-def _notes(trace: Trace) -> list[str]:
-    """Warnings that do not fail a kernel, and what it printed."""
-    notes = [f"Line {w.line}: {w.message} {w.fix}" for w in trace.warnings if w.kind != "float64"]
-    if printed := trace.output.splitlines():
-        more = [f"and {len(printed) - MOST_PRINTED_LINES:,} more lines"] * (len(printed) > MOST_PRINTED_LINES)
-        notes.append("\n".join(["The kernel printed:", *printed[:MOST_PRINTED_LINES], *more]))
-    return notes
+def _warnings(trace: Trace) -> list[str]:
+    return [f"Line {w.line}: {w.message} {w.fix}" for w in trace.warnings if w.kind not in FAILING_WARNINGS]
+
+
+def _printed(trace: Trace) -> list[str]:
+    printed = trace.output.splitlines()
+    more = [f"and {len(printed) - MOST_PRINTED_LINES:,} more lines"] * (len(printed) > MOST_PRINTED_LINES)
+    return ["\n".join(["The kernel printed:", *printed[:MOST_PRINTED_LINES], *more])] if printed else []
 
 
 def _line_of(trace: Trace, file: str, line: int) -> Line | None:

@@ -1,4 +1,4 @@
-"""What a lesson's author writes: a task, its budgets, and wrong answers that test the checks."""
+"""What a lesson's author or an instructor writes: a task, its budgets, and wrong answers that test the checks."""
 
 import hashlib
 import inspect
@@ -6,8 +6,9 @@ import linecache
 import textwrap
 import zlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -116,33 +117,63 @@ class Task:
     inputs: Callable[..., Any]
     launch: Callable[..., tuple[Any, ...]]
     shapes: Sequence[Sizes]
-    timed: Sizes
     skeleton: str
-    hints: Sequence[str]
-    solution: str
-    wrong: Sequence[Wrong]
+    solution: str = ""  # a handout has none
+    hints: Sequence[str] = ()
+    wrong: Sequence[Wrong] = ()
+    hidden: Sequence[Sizes] = ()
+    timed: Sizes = field(default_factory=dict)
     budgets: Sequence[Budget] = ()
     explanation: str = ""
     step: StepToBeat | None = None
     out_dtype: Any = np.float32
     out_starts_at: float | None = None
     tolerance: float | None = None
+    float32_only: bool = False
+    points: float = 1
+    over_budget: float = 0.5
 
     def __post_init__(self) -> None:
+        if fault := self._fault():
+            raise ValueError(f"task {self.name!r}: {fault}")
         for text in ("statement", "skeleton", "solution", "explanation"):
             object.__setattr__(self, text, dedent(getattr(self, text)))
         object.__setattr__(self, "hints", [dedent(hint) for hint in self.hints])
+
+    def _fault(self) -> str:
+        if not (isinstance(self.name, str) and self.name.isidentifier()):
+            return "`name` is also the kernel's, so it must be a Python name, such as 'row_max'"
+        for part, kind in dict(shapes=Mapping, hidden=Mapping, budgets=Budget, wrong=Wrong, hints=str).items():
+            items = getattr(self, part)
+            if isinstance(items, str) or not (isinstance(items, Sequence) and all(isinstance(i, kind) for i in items)):
+                return f"`{part}` must be a list, and each item a {'dict' if kind is Mapping else kind.__name__}"
+        for part in ("spec", "inputs", "launch"):
+            if not callable(getattr(self, part)):
+                return f"`{part}` must be a function"
+        if not self.shapes:
+            return "`shapes` needs at least the example"
+        if any(budget.on >= len(self.shapes) for budget in self.budgets):
+            return f"a budget's `on` must be the index of one of the {len(self.shapes)} `shapes`"
+        if not (isinstance(self.points, Real) and 0 <= float(self.points) < np.inf):
+            return f"`points` must be a number, 0 or more, not {self.points!r}"
+        if not (isinstance(self.over_budget, Real) and 0 <= float(self.over_budget) <= 1):
+            return f"`over_budget` is a share of the points, from 0 to 1, not {self.over_budget!r}"
+        return ""
+
+    def __repr__(self) -> str:
+        return f"<Task {self.name}: fa.exercise(it) shows it, and has check and require>"
 
     @cached_property
     def cases(self) -> list[Sizes]:
         """The shapes, with a size drawn from each range. They are the same on every run, and so is a verdict."""
         draw = self.generator(-1).choice
-        return [{k: int(draw(v)) if isinstance(v, range) else v for k, v in sizes.items()} for sizes in self.shapes]
+        shapes = [*self.shapes, *self.hidden]
+        return [{k: int(draw(v)) if isinstance(v, range) else v for k, v in sizes.items()} for sizes in shapes]
 
     @cached_property
     def parameters(self) -> list[str]:
         """The names of the kernel's parameters."""
-        return list(inspect.signature(self.load(self.solution).py_func).parameters)
+        return list(inspect.signature(self.load(self.solution or self.skeleton).py_func).parameters)
 
     def generator(self, case: int) -> np.random.Generator:
         return np.random.default_rng([zlib.crc32(self.name.encode()), case + 1])
@@ -154,15 +185,20 @@ class Task:
         namespace: dict[str, Any] = {"__name__": self.name}
         exec("\n".join(PRELUDE.values()), namespace)
         exec(compile(source, file, "exec"), namespace)
+        if self.name not in namespace:
+            raise ValueError(f"the source defines no kernel called `{self.name}`, which is the task's name")
         return namespace[self.name]
 
 
 def call_with_sizes(function: Callable[..., Any], sizes: Sizes) -> Any:
-    """Give a function the sizes that it names or, if it has other names for them, all of them in order."""
-    names = list(inspect.signature(function).parameters)
+    """Give a function the sizes that it names or, if it has other names for them, the first few in order."""
+    parameters = inspect.signature(function).parameters
+    names = list(parameters)
+    if any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters.values()):
+        return function(*sizes.values())
     if set(names) <= set(sizes):
         return function(**{name: sizes[name] for name in names})
-    return function(**sizes) if set(sizes) <= set(names) else function(*sizes.values())
+    return function(**sizes) if set(sizes) <= set(names) else function(*list(sizes.values())[: len(names)])
 
 
 def dedent(text: str) -> str:

@@ -19,7 +19,7 @@ LaunchRule = Callable[..., Any] | tuple[Any, ...]
 
 class Trial:
     def __init__(self, task: Task, sizes: Sizes, seed: int) -> None:
-        self.task, self.sizes = task, sizes
+        self.task, self.sizes, self.seed = task, sizes, seed
         self.originals = _as_tuple(task.inputs(task.generator(seed), **sizes))
         self.inputs = [value.copy() if isinstance(value, np.ndarray) else value for value in self.originals]
         with np.errstate(all="ignore"):

@@ -33,6 +33,8 @@ HEADLINES = {
     "nan": "gives NaN",
     "wrong": "gives wrong values",
     "shape": "fits the example, but not every shape",
+    "inactive_lane": "shuffles with a lane that is not there",
+    "wont_compile": "runs here, but would not compile for a GPU",
     "float64": "right, but in float64",
     "budget": "right, but not yet within the budget",
 }

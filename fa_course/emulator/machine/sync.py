@@ -1,5 +1,6 @@
 """Barriers, shuffles and votes: everything in which threads wait for one another."""
 
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from fa_course.emulator.machine.threads import BLOCK_BITS, Threads
 
 FULL = 0xFFFFFFFF
 LANES = np.arange(32, dtype=np.int64)
+FROM_ABSENT_LANE = ContextVar("from_absent_lane", default=0)  # undefined on a GPU, so an exercise tries several
 BARRIER_FIX = (
     "Every thread of a block must reach the same cuda.syncthreads(): move it out of the `if` or loop, and guard only "
     "the loads and stores."
@@ -122,7 +124,7 @@ def shuffle(threads: Threads, site: Site, mask: Mask, how: str, named: Any, valu
     message = f"In this shuffle {threads.name(thread)} reads a lane that takes no part, so its result is undefined."
     fix = "Keep all 32 lanes running, with a neutral value in those that have no data."
     site.recorder.warn("inactive_lane", site.location, message, fix)
-    return np.where(absent, 0, value)
+    return np.where(absent, FROM_ABSENT_LANE.get(), value)
 
 
 def vote(threads: Threads, site: Site, mask: Mask, how: str, named: Any, predicate: Any) -> ndarray:

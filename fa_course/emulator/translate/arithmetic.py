@@ -68,6 +68,8 @@ class Arithmetic:
         source, target, code = self.scalar(value), Scalar(dtype), value.code
         if source.dtype == dtype:
             return value
+        if dtype == "float64" and source.is_narrow_float and source.value is None:
+            self.program.widenings.add(self.location)
         if dtype == "bool":
             code = f"({code} != 0)"
         elif target.is_float:

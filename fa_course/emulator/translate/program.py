@@ -61,6 +61,7 @@ class Program:
     sites: dict[tuple[Location, int, Operation], int] = field(default_factory=dict)
     tallies: int = 0
     work: list[Work] = field(default_factory=list)
+    widenings: set[Location] = field(default_factory=set)
     warnings: dict[tuple[str, Location], KernelWarning] = field(default_factory=dict)
     written: set[str] = field(default_factory=set)  # the origins of all the arrays that the kernel stores to
     probed: list[tuple[Any, Any]] = field(default_factory=list)  # (statement, file) or (variable, type): see `probe`

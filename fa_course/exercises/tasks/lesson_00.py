@@ -29,6 +29,7 @@ SMOOTH = Task(
     launch=launch,
     shapes=[dict(n=250), dict(n=1), dict(n=64), dict(n=range(257, 320))],
     timed=dict(n=2**22),
+    float32_only=True,
     budgets=[
         Budget(
             "lanes at work in an average warp",
@@ -71,5 +72,7 @@ SMOOTH = Task(
             "for i in range(out.size if cuda.grid(1) == 0 else 0):",
             "lanes at work in an average warp",
         ),
+        Wrong("(x[i] +", "(np.float64(x[i]) +", "float64"),
+        Wrong("x[i + 2])", "x[i + 2] * np.exp(float32(0) * x[i]))", "wont_compile"),
     ],
 )

@@ -33,6 +33,7 @@ NEWTON_ROOT = Task(
     launch=launch,
     shapes=[dict(n=256), dict(n=1), dict(n=range(129, 250))],
     timed=dict(n=2**22),
+    float32_only=True,
     budgets=[
         Budget(
             "bytes moved for each element",
@@ -76,5 +77,6 @@ NEWTON_ROOT = Task(
         Wrong("number / guess", "x[i] / guess", "bytes moved for each element"),
         Wrong("number / guess", "guess / guess", "wrong"),
         Wrong("float32(0.5)", "0.5", "float64"),
+        Wrong("number = x[i]", "number = np.float64(x[i])", "float64"),
     ],
 )

@@ -6,16 +6,16 @@ from fa_course.exercises.task import Budget, Task, Wrong
 
 
 def spec(scores: np.ndarray) -> np.ndarray:
-    exponentials = np.exp(scores)  # NumPy gets away with this only because it is given float64
+    exponentials = np.exp(scores - scores.max(axis=1, keepdims=True))
     weights = exponentials / exponentials.sum(axis=1, keepdims=True)
     return weights.max(axis=1)
 
 
-def inputs(rng: np.random.Generator, nq: int, nk: int, around: int) -> np.ndarray:
+def inputs(rng: np.random.Generator, nq: int, nk: int, around: float) -> np.ndarray:
     return (around + 2 * rng.standard_normal((nq, nk))).astype(np.float32)
 
 
-def launch(nq: int, nk: int, around: int) -> tuple[int, int]:
+def launch(nq: int, nk: int, around: float) -> tuple[int, int]:
     return (nq + 63) // 64, 64  # a thread for each query
 
 
@@ -24,7 +24,7 @@ TOP_WEIGHT = Task(
     title="How sharp is each query's aim?",
     statement="""
         `scores` is a float32 matrix of shape `(nq, nk)`. Store in `out[row]` the largest weight of that row's softmax,
-        with a thread for each row. The scores may all lie around 0, around 200 or around -200.
+        with a thread for each row. The scores may all lie around 0, around 200 or far below zero.
     """,
     spec=spec,
     inputs=inputs,
@@ -34,6 +34,7 @@ TOP_WEIGHT = Task(
         dict(nq=5, nk=1, around=0),
         dict(nq=70, nk=range(17, 40), around=200),
         dict(nq=range(2, 60), nk=9, around=-200),
+        dict(nq=3, nk=5, around=-1e37),
     ],
     timed=dict(nq=32768, nk=64, around=0),
     budgets=[
@@ -92,5 +93,6 @@ TOP_WEIGHT = Task(
             "            top = max(top, math.exp(scores[row, key] - row_max) / row_sum)\n        out[row] = top",
             "passes over the scores",
         ),
+        Wrong("row_max = scores[row, 0]", "row_max = float32(-1e30)", "wrong"),
     ],
 )

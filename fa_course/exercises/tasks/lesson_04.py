@@ -93,5 +93,6 @@ ROW_SUMS = Task(
         Wrong("out[row] = total", "out[row] += total", "nan"),
         Wrong("range(lane, d, 32)", "range(lane * d // 32, (lane + 1) * d // 32)", "sectors for each load request"),
         Wrong(("range(lane, d, 32)", "range(5)"), ("range(d)", "range(0)"), "budget"),
+        Wrong("row >= rows", "row >= rows or lane >= d", "inactive_lane"),
     ],
 )

@@ -10,7 +10,7 @@ def spec(x: np.ndarray) -> np.ndarray:
     return m + np.log(np.exp(x - m[:, None]).sum(axis=1))
 
 
-def inputs(rng: np.random.Generator, rows: int, columns: int, centre: int = 0) -> np.ndarray:
+def inputs(rng: np.random.Generator, rows: int, columns: int, centre: float = 0) -> np.ndarray:
     return centre + 3 * rng.standard_normal((rows, columns), np.float32)
 
 
@@ -33,6 +33,7 @@ LOGSUMEXP = Task(
         dict(rows=5, columns=7),
         dict(rows=range(9, 20), columns=range(65, 200), centre=200),
         dict(rows=3, columns=45, centre=-200),
+        dict(rows=2, columns=40, centre=-1e37),
     ],
     timed=dict(rows=16384, columns=512),
     budgets=[
@@ -112,5 +113,6 @@ LOGSUMEXP = Task(
             "range(lane * x.shape[1] // 32, (lane + 1) * x.shape[1] // 32)",
             "sectors for every 32 elements of `x`",
         ),
+        Wrong("= LOWEST,", "= float32(-1e30),", "wrong"),
     ],
 )

@@ -10,8 +10,11 @@ def spec(s: np.ndarray, v: np.ndarray) -> np.ndarray:
     return weights @ v / weights.sum(axis=1, keepdims=True)
 
 
-def inputs(rng: np.random.Generator, nq: int, nk: int, d: int, spread: int = 2) -> tuple[np.ndarray, np.ndarray]:
-    return spread * rng.standard_normal((nq, nk), np.float32), rng.standard_normal((nk, d), np.float32)
+def inputs(
+    rng: np.random.Generator, nq: int, nk: int, d: int, spread: int = 2, centre: float = 0
+) -> tuple[np.ndarray, np.ndarray]:
+    scores = centre + spread * rng.standard_normal((nq, nk), np.float32)
+    return scores, rng.standard_normal((nk, d), np.float32)
 
 
 def launch(nq: int) -> tuple[int, int]:
@@ -33,6 +36,7 @@ SOFTMAX_TIMES_V = Task(
         dict(nq=8, nk=48, d=32),
         dict(nq=5, nk=1, d=3),
         dict(nq=range(9, 20), nk=range(33, 70), d=range(5, 32), spread=100),
+        dict(nq=2, nk=5, d=4, centre=-1e37),
     ],
     timed=dict(nq=4096, nk=1024, d=32),
     budgets=[
@@ -111,5 +115,6 @@ SOFTMAX_TIMES_V = Task(
             "reads of each score",
         ),
         Wrong("    out[row, column] =", "        out[row, column] =", "writes of each element of `out`"),
+        Wrong("= LOWEST,", "= float32(-1e30),", "nan"),
     ],
 )

@@ -9,8 +9,8 @@ def spec(points: np.ndarray, others: np.ndarray) -> np.ndarray:
     return np.abs(points[:, None] - others).min(axis=1)
 
 
-def inputs(rng: np.random.Generator, n: int, n_others: int) -> tuple[np.ndarray, np.ndarray]:
-    return rng.standard_normal(n, np.float32), rng.standard_normal(n_others, np.float32)
+def inputs(rng: np.random.Generator, n: int, n_others: int, apart: float = 0) -> tuple[np.ndarray, np.ndarray]:
+    return rng.standard_normal(n, np.float32), apart + rng.standard_normal(n_others, np.float32)
 
 
 def launch(n: int, n_others: int) -> tuple[int, int]:
@@ -32,6 +32,7 @@ NEAREST = Task(
         dict(n=3, n_others=70),
         dict(n=70, n_others=1),
         dict(n=range(130, 190), n_others=range(130, 190)),
+        dict(n=3, n_others=5, apart=1e37),
     ],
     timed=dict(n=16384, n_others=1024),
     budgets=[
@@ -96,5 +97,6 @@ NEAREST = Task(
         Wrong("if first + thread < len(others):", "if thread < len(others):", "out_of_bounds"),
         Wrong("point - tile[j]", "point - others[first + j]", "reads of `others` by each block"),
         Wrong("point - tile[j]", "points[min(i, len(points) - 1)] - tile[j]", "reads of each element of `points`"),
+        Wrong("float32(np.inf)", "float32(1e30)", "wrong"),
     ],
 )

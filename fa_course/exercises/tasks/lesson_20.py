@@ -75,6 +75,7 @@ BEST_SCORES = Task(
         dict(nq=21, nk=37, d=24, shift=2),
         dict(nq=1, nk=1, d=1),
         dict(nq=range(33, 48), nk=range(17, 32), d=range(9, 16)),
+        dict(nq=2, nk=3, d=32, shift=65000),
     ],
     timed=dict(nq=16384, nk=512, d=32),
     tolerance=1e-4,
@@ -113,5 +114,6 @@ BEST_SCORES = Task(
         Wrong("e // 2 % 2, 2", "e // 4, 2", "wrong"),
         Wrong("range(1, 3)", "range(1, 2)", "wrong"),
         Wrong("range(1, 3)", "range(1, 4)", "shuffles for each warp"),
+        Wrong("-np.inf", "-1e10", "wrong"),
     ],
 )

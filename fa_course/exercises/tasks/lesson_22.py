@@ -77,6 +77,7 @@ CAUSAL_SUMS = Task(
         dict(heads=2, kv_heads=2, nq=70, nk=45, offset=-35),
         dict(heads=1, kv_heads=1, nq=1, nk=65, offset=64),
         dict(heads=6, kv_heads=2, nq=range(33, 64), nk=range(33, 64), offset=range(1, 20)),
+        dict(heads=1, kv_heads=1, nq=32, nk=40, offset=1),
     ],
     timed=dict(heads=16, kv_heads=4, nq=512, nk=512, offset=0),
     budgets=[
@@ -108,5 +109,6 @@ CAUSAL_SUMS = Task(
         Wrong("first_row + 32 + offset", "first_row + 32", "wrong"),
         Wrong("head // (heads // kv_heads)", "head % kv_heads", "wrong"),
         Wrong("<= row + offset", "< row + offset", "wrong"),
+        Wrong("first_row + 32 + offset", "first_row + 31 + offset", "wrong"),
     ],
 )

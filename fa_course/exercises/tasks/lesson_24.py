@@ -13,9 +13,9 @@ def spec(scores: np.ndarray, first_row: int) -> np.ndarray:
 
 
 def inputs(
-    rng: np.random.Generator, rows: int, n_keys: int, first_row: int, spread: float = 1
+    rng: np.random.Generator, rows: int, n_keys: int, first_row: int, spread: float = 1, centre: float = 0
 ) -> tuple[np.ndarray, np.int32]:
-    return rng.standard_normal((rows, n_keys), np.float32) * np.float32(spread), np.int32(first_row)
+    return centre + rng.standard_normal((rows, n_keys), np.float32) * np.float32(spread), np.int32(first_row)
 
 
 def launch(rows: int, n_keys: int, first_row: int) -> tuple[int, int]:
@@ -38,6 +38,7 @@ CHUNK_SOFTMAX = Task(
         dict(rows=7, n_keys=33, first_row=0),
         dict(rows=1, n_keys=1, first_row=0),
         dict(rows=range(21, 40), n_keys=range(70, 90), first_row=69, spread=100),
+        dict(rows=2, n_keys=40, first_row=35, centre=-1e37),
     ],
     timed=dict(rows=16384, n_keys=256, first_row=0),
     budgets=[
@@ -125,5 +126,6 @@ CHUNK_SOFTMAX = Task(
             ("8 * lane + i\n        s_reg", "8 * lane + i\n        if"),
             "sectors for each load request",
         ),
+        Wrong("row_sum = float32(-math.inf)", "row_sum = float32(-1e30)", "nan"),
     ],
 )

@@ -20,10 +20,13 @@ def lengths_of(batch: int, nk: int) -> np.ndarray:
 
 
 def inputs(
-    rng: np.random.Generator, batch: int, nq: int, nk: int, d: int, spread: float = 0.25
+    rng: np.random.Generator, batch: int, nq: int, nk: int, d: int, spread: float = 0.25, centre: float = 0
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     latents = rng.standard_normal((nq, d), np.float32) * np.float32(spread)
-    return latents, rng.standard_normal((batch, nk, d), np.float32), rng.permutation(lengths_of(batch, nk))
+    x = rng.standard_normal((batch, nk, d), np.float32)
+    if centre:  # of the scores
+        latents[:, 0], x[:, :, 0] = centre, 1
+    return latents, x, rng.permutation(lengths_of(batch, nk))
 
 
 def launch(batch: int, nq: int, nk: int, d: int) -> tuple[int, int]:
@@ -47,6 +50,7 @@ UNEVEN_BATCH = Task(
         dict(batch=3, nq=5, nk=7, d=19),
         dict(batch=1, nq=1, nk=1, d=1),
         dict(batch=range(5, 9), nq=3, nk=range(17, 25), d=32, spread=10),
+        dict(batch=2, nq=1, nk=5, d=4, centre=-1e37),
     ],
     timed=dict(batch=64, nq=64, nk=784, d=32),
     budgets=[
@@ -120,5 +124,6 @@ UNEVEN_BATCH = Task(
             "weight * x[sample, key, min(lane, d - 1)]",
             "loads of each real element of `x`, for each latent",
         ),
+        Wrong("float32(-math.inf)", "float32(-1e30)", "nan"),
     ],
 )

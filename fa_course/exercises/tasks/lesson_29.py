@@ -18,9 +18,13 @@ def starts(batch: int, nk: int) -> np.ndarray:
     return (7 * np.arange(batch) % nk).astype(np.int32)
 
 
-def inputs(rng: np.random.Generator, batch: int, nk: int, d: int, spread: float = 0.3) -> tuple[np.ndarray, ...]:
+def inputs(
+    rng: np.random.Generator, batch: int, nk: int, d: int, spread: float = 0.3, centre: float = 0
+) -> tuple[np.ndarray, ...]:
     q = rng.standard_normal((batch, d), np.float32) * np.float32(spread)
     k, v = rng.standard_normal((2, batch, nk, d), np.float32)
+    if centre:  # of the scores
+        q[:, 0], k[:, :, 0] = centre, 1
     return q, k, v, starts(batch, nk)
 
 
@@ -50,6 +54,7 @@ DECODE = Task(
         dict(batch=3, nk=17, d=21),
         dict(batch=1, nk=1, d=1),
         dict(batch=range(5, 9), nk=range(30, 50), d=32, spread=12),
+        dict(batch=2, nk=5, d=4, centre=-1e37),
     ],
     timed=dict(batch=2048, nk=128, d=32),
     budgets=[
@@ -130,5 +135,6 @@ DECODE = Task(
             ("range(nk)", "        if key < start[b]:\n            continue\n        new_max ="),
             "bytes of `k` and `v` loaded for each byte that is not padding",
         ),
+        Wrong("float32(-math.inf)", "float32(-1e30)", "nan"),
     ],
 )
