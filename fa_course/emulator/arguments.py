@@ -10,7 +10,7 @@ import numpy as np
 
 from fa_course.emulator.errors import KernelError
 from fa_course.emulator.machine.threads import Dim3
-from fa_course.emulator.translate.kinds import DTYPES, NONE, ArrayKind, Kind, TupleKind
+from fa_course.emulator.translate.kinds import DTYPES, NONE, ArrayKind, GeneratorsKind, Kind, TupleKind
 from fa_course.emulator.translate.program import Program
 from fa_course.emulator.translate.registry import scalar_kind
 from fa_course.hardware import Device
@@ -18,6 +18,7 @@ from fa_course.hardware import Device
 LARGEST = {"grid": (2**31 - 1, 65535, 65535), "block": (1024, 1024, 64)}
 MOST_THREADS = 1024
 MOST_STATIC_SHARED = 48 * 1024
+GENERATOR_STATE = np.dtype([("s0", np.uint64), ("s1", np.uint64)])
 USAGE = "Launch as kernel[grid, block](...), or kernel[grid, block, stream, shared_bytes](...)."
 
 
@@ -101,8 +102,13 @@ def kind_of(name: str, value: Any, arrays: dict[str, np.ndarray]) -> Kind:
     if not isinstance(value, np.ndarray):
         message = f"argument `{name}` is a {type(value).__name__}; the emulator takes NumPy arrays, numbers and tuples."
         raise KernelError("launch", message, "Convert it with np.asarray, or copy a GPU array to the host first.")
+    if value.dtype == GENERATOR_STATE and value.ndim == 1:
+        arrays[name] = np.asarray(value)[:, np.newaxis].view(np.uint64)
+        return GeneratorsKind(ArrayKind("uint64", 2, frozenset([name])))
     if value.dtype.name not in DTYPES or not value.dtype.isnative:
-        message = f"argument `{name}` has dtype {value.dtype}; the emulator takes native bools, integers and floats."
+        message = (
+            f"argument `{name}` has dtype {value.dtype}; the emulator takes bools and numbers in native byte order."
+        )
         raise KernelError("unsupported", message, "Convert it with .astype(np.float32).")
     arrays[name] = np.asarray(value)
     return ArrayKind(value.dtype.name, value.ndim, frozenset([name]))

@@ -9,8 +9,10 @@ from typing import Any, Literal, NamedTuple
 
 from fa_course.emulator.inspectable import Inspectable
 
-ErrorKind = Literal["race", "out_of_bounds", "uninitialized", "barrier", "misaligned", "launch", "limit", "unsupported"]
-WarningKind = Literal["float64", "early_return", "inactive_lane", "wont_compile", "not_finite"]
+ErrorKind = Literal[
+    "race", "out_of_bounds", "uninitialized", "barrier", "misaligned", "launch", "limit", "unsupported", "exception"
+]
+WarningKind = Literal["float64", "early_return", "inactive_lane", "wont_compile", "exception", "not_finite"]
 
 
 class Call(NamedTuple):

@@ -26,6 +26,7 @@ from fa_course.emulator.machine.numbers import wrap
 from fa_course.emulator.machine.recorder import Recorder, add
 from fa_course.emulator.machine.threads import BLOCK_BITS, Dim3, Threads
 from fa_course.emulator.result import Counters, LaunchInfo, Location, Trace
+from fa_course.emulator.translate.registry import is_debugged
 from fa_course.emulator.translate.statements import translate_kernel
 from fa_course.hardware import EMULATED, Device
 from fa_course.hardware.no_gpu import advise_in_notebooks
@@ -129,7 +130,7 @@ class Launch:
         self.arguments = arguments.bind(tracer.function, args)
         self.arrays: dict[str, np.ndarray] = {}
         kinds = tuple(arguments.kind_of(name, value, self.arrays) for name, value in self.arguments.items())
-        program, self.kernel = translate_kernel(tracer.function, kinds)
+        program, self.kernel = translate_kernel(tracer.function, kinds, is_debugged(tracer.kernel))
         arguments.check_resources(program, dynamic_bytes, tracer.device)
         self.program, self.code = program, program.code
         self.serial = False  # whether to run one block at a time
@@ -200,8 +201,8 @@ class Launch:
             return tuple(self._value(batch, f"{name}[{i}]", item) for i, item in enumerate(value))
         if isinstance(value, np.ndarray):
             return batch.argument(name, self.arrays[name], *self.memories[name])
-        if isinstance(value, float):
-            return np.float64(value)
+        if isinstance(value, float | complex):
+            return np.array(value)[()]
         return wrap(int(value)) if isinstance(value, int | np.integer) and not isinstance(value, bool) else value
 
     def _locate(self, error: KernelError) -> KernelError:

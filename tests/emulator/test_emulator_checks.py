@@ -492,7 +492,7 @@ def unsupported_kernels():
         return x[0]
 
     def exception(x):
-        raise ValueError
+        raise ValueError(x[0])
 
     return locals().values()
 

@@ -114,7 +114,7 @@ def test_an_error_has_its_calls_and_its_variables():
 
 def test_a_fault_found_before_the_run_has_its_calls_too():
     with pytest.raises(fa.KernelError) as caught:
-        fa.trace(sums)[1, 8](np.ones((1, 4), np.float32), np.zeros(8, np.float32), 0.5)
+        fa.trace(sums)[1, 8](np.ones((1, 4), np.float32), np.zeros(8, np.float32), None)
     assert "range(n)" in caught.value.source and "add_tile(" in caught.value.calls[0].source
 
 

@@ -95,7 +95,7 @@ def test_a_bad_launch_is_a_verdict(launch):
         ("total += cuda.shfl", "cuda.shfl", "wrong", "throws away"),
         ("out[row] = total", "cuda.syncthreads", "unwritten", "without `()`"),
         ("lane == 0", "lane == 0 & row < 0", "unwritten", "Write `and`"),
-        ("= total", "= x[row].sum()", "unsupported", "write the loop yourself"),
+        ("= total", "= x[row].max()", "unsupported", "write the loop yourself"),
         ("= total", "= totl", "unsupported", "Did you mean `total`?"),
         ("= total", "= warp_sum(total)", "unsupported", "from fa_course.kernels.common.warp import warp_sum"),
         ("float32(0)", "np.zeros(32)", "unsupported", "cuda.local.array"),

@@ -112,11 +112,14 @@ class Batch:
         self.recorder.budget.operations += 100
         self.recorder.budget.print(mask.count)
         lines = (
-            " ".join(_format(at(value, thread)) for value in values) + "\n"
+            " ".join(_format(value, thread) for value in values) + "\n"
             for thread in np.flatnonzero(mask.lanes).tolist()
         )
         self.recorder.output.append("".join(lines))
 
 
-def _format(value: Any) -> str:
+def _format(value: Any, thread: int) -> str:
+    if type(value) is tuple:
+        return f"({', '.join(_format(item, thread) for item in value)}{',' * (len(value) == 1)})"
+    value = at(value, thread)
     return f"{value:f}" if isinstance(value, float | np.floating) else str(value)

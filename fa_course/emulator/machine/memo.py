@@ -33,6 +33,6 @@ class Memo:
         elif type(b) is ndarray:
             key = (function, a, id(b), 2)
         else:
-            result = function(a, b)
-            return result if -(2**63) <= result < 2**63 else (result + 2**63) % 2**64 - 2**63
+            result = function(a, b)  # may be NumPy's bool, which cannot be compared with 2**63
+            return result if -(2**63) <= result <= 2**63 - 1 else (result + 2**63) % 2**64 - 2**63
         return (self.entries.get(key) or self.keep(key, function(a, b), a, b))[0]

@@ -102,6 +102,33 @@ def float_power(base: Any, exponent: Any) -> Any:
     return np.power(base, exponent, dtype=np.float64).astype(base.dtype)
 
 
+def round_to_digits(value: Any, digits: Any) -> Any:
+    """`round(value, digits)` in float64. A value too big to scale up has no digits to lose."""
+    first, second = 10.0 ** np.where(digits > 22, digits - 22, np.abs(digits)), np.where(digits > 22, 1e22, 1.0)
+    scaled = np.where(digits < 0, value / first, value * first * second)
+    whole = np.rint(scaled)
+    return np.where(np.isfinite(scaled), np.where(digits < 0, whole * first, whole / second / first), value)[()]
+
+
+def make_complex(real: Any, imag: Any) -> Any:
+    """Unlike `real + 1j * imag`, this keeps infinities and signed zeros apart."""
+    result = np.empty(np.broadcast(real, imag).shape, np.result_type(real, imag, np.complex64))
+    result.real, result.imag = real, imag
+    return result[()]
+
+
+def from_polar(radius: Any, angle: Any) -> Any:
+    """`cmath.rect`. On an axis, the other part is zero even at an infinite radius."""
+    angle = np.where(np.isfinite(angle) | (np.isfinite(radius) & (radius != 0)), angle, 0)
+    parts = np.cos(angle), np.sin(angle)
+    return make_complex(*(np.where((part == 0) & np.isinf(radius), part / radius, part * radius) for part in parts))
+
+
+def call_ufunc(function: np.ufunc, loop: str, *values: Any) -> Any:
+    """One of a ufunc's loops, such as "ff->f"."""
+    return from_memory(function(*(np.asarray(value).astype(code) for value, code in zip(values, loop, strict=False))))
+
+
 def smaller(a: Any, b: Any) -> Any:
     return np.minimum(a, b) if type(a) is ndarray or type(b) is ndarray else min(a, b)
 
@@ -177,6 +204,28 @@ def pick(mask: Mask, items: tuple[Any, ...], index: Any) -> Any:
     for position in range(1, len(items)):
         result = select(index % len(items) == position, items[position], result)
     return result
+
+
+def from_end(index: int, size: Any) -> Any:
+    """What a negative literal means as an index. One that reaches too far is left for the bounds check."""
+    return select(size + index >= 0, size + index, index)
+
+
+def unravel(number: Any, shape: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The index of an element, from its number in row-major order."""
+    index: tuple[Any, ...] = ()
+    for size in shape[:0:-1]:
+        number, index = floor_divide(number, size), (remainder(number, size), *index)
+    return (number, *index)[: len(shape)]
+
+
+def store_items(site: Any, mask: Mask, array: Any, items: tuple[Any, ...]) -> None:
+    """`array[:] = items`."""
+    if (thread := mask.first(array.shape[0] != len(items))) is not None:
+        message = f"{len(items)} items are assigned to a slice of {at(array.shape[0], thread)}."
+        raise KernelError("out_of_bounds", message, "Give one item for each element.")
+    for position, item in enumerate(items):
+        array.store(site, mask, (position,), item)
 
 
 def spread(value: Any, threads: int, dtype: Any) -> ndarray:

@@ -9,7 +9,19 @@ import numpy as np
 from fa_course.emulator.errors import KernelWarning
 from fa_course.emulator.result import Location
 from fa_course.emulator.translate.advice import for_number
-from fa_course.emulator.translate.kinds import BOOL, Kind, Scalar, TupleKind, Value, promote, unsupported
+from fa_course.emulator.translate.kinds import (
+    BOOL,
+    NONE,
+    Kind,
+    MemberKind,
+    OptionalKind,
+    Scalar,
+    Static,
+    TupleKind,
+    Value,
+    promote,
+    unsupported,
+)
 from fa_course.emulator.translate.program import Program, Work
 
 SYMBOLS: dict[type, str] = {
@@ -38,41 +50,61 @@ class Arithmetic:
         self.tally = 0  # which tally counts the threads that get here
         self.repeats = 1  # how often they get here for each time that they are counted
         self.cost = 0
+        self.checks_division = False
 
     def count(self, statements: int = 0, flops: int = 0, fmas: int = 0) -> None:
         self.work.append(Work(self.tally, self.location, *(self.repeats * n for n in (statements, flops, fmas))))
 
     def number(self, value: Any, kind: Scalar) -> Value:
         """A constant."""
-        if kind.is_float:
+        if kind.is_float or kind.is_complex:
             value = np.dtype(kind.dtype).type(value)
             return Value(self.program.constant(value), replace(kind, value=value))
         value = self.program.namespace["wrap"](int(value)) if kind.is_integer else bool(value)
         return Value(f"({value})", replace(kind, value=value))
 
+    def zero(self, kind: Kind) -> str:
+        """Code for a value of this type that nobody has set."""
+        match kind:
+            case TupleKind():
+                return f"({''.join(self.zero(item) + ', ' for item in kind.items)})"
+            case OptionalKind():
+                return f"(False, {self.zero(kind.inner)})"
+            case MemberKind():
+                return self.zero(kind.inner)
+        return self.number(0, kind).code if isinstance(kind, Scalar) else "None"
+
     def result(self, code: str, dtype: str, *operands: Value) -> Value:
         """The outcome of a pure operation, worked out now if its operands are constants."""
-        chosen = dtype == "float64" and any(operand.kind.chosen for operand in operands)
+        chosen = dtype in ("float64", "complex128") and any(operand.kind.chosen for operand in operands)
         if all(operand.kind.value is not None for operand in operands):
             with np.errstate(all="ignore"):
                 return self.number(eval(code, self.program.namespace), Scalar(dtype, computed=True, chosen=chosen))
         self.cost += 1
         return Value(code, Scalar(dtype, chosen=chosen))
 
-    def scalar(self, value: Value) -> Scalar:
+    def any_scalar(self, value: Value) -> Scalar:
+        """The type of a real or complex number."""
         if not isinstance(value.kind, Scalar):
             raise unsupported(f"a number is needed here, not {value.kind}.", for_number(value.kind))
         return value.kind
 
+    def scalar(self, value: Value) -> Scalar:
+        """The type of a real number."""
+        if self.any_scalar(value).is_complex:
+            raise unsupported(f"a real number is needed here, not {value.kind}.", "Use `.real`, `.imag` or `abs`.")
+        return value.kind
+
     def cast(self, value: Value, dtype: str) -> Value:
-        source, target, code = self.scalar(value), Scalar(dtype), value.code
+        target, code = Scalar(dtype), value.code
+        source = self.any_scalar(value) if target.is_complex or dtype == "bool" else self.scalar(value)
         if source.dtype == dtype:
             return value
         if dtype == "float64" and source.is_narrow_float and source.value is None:
             self.program.widenings.add(self.location)
         if dtype == "bool":
             code = f"({code} != 0)"
-        elif target.is_float:
+        elif target.is_float or target.is_complex:
             kind = "np.dtype('bfloat16').type" if dtype == "bfloat16" else f"np.{dtype}"
             code = f"as_float({self.numeric(value)}, {kind})"
         elif source.is_float:
@@ -102,6 +134,13 @@ class Arithmetic:
             if value.kind.value is not None and value.kind.dtype != kind.dtype:
                 value = self.number(value.kind.value, value.kind)  # the cast is done now, before the variable exists
             return self.cast(value, kind.dtype).code
+        if isinstance(kind, OptionalKind) and kind != value.kind:
+            if value.kind == NONE:
+                return f"({value.code} or {self.zero(kind)})"
+            if not isinstance(value.kind, OptionalKind):
+                return f"(True, {self.convert(value, kind.inner, what)})"
+            pair = value._replace(kind=TupleKind((BOOL, value.kind.inner)))
+            return self.convert(pair, TupleKind((BOOL, kind.inner)), what)
         if isinstance(kind, TupleKind) and kind != value.kind:
             pairs = enumerate(zip(value.kind.items, kind.items, strict=True))
             parts = [self.convert(Value(f"items[{i}]", old), new, what) for i, (old, new) in pairs]
@@ -126,7 +165,11 @@ class Arithmetic:
         return [self.cast(operand, dtype) for operand in operands]
 
     def binary(self, symbol: str, a: Value, b: Value) -> Value:
-        left, right = self.scalar(a), self.scalar(b)
+        left, right = self.any_scalar(a), self.any_scalar(b)
+        if self.checks_division and symbol in ("/", "//", "%") and not right.value:
+            b = Value(f"exceptions.divisor(batch, m, {b.code})", replace(right, value=None))
+        if left.is_complex or right.is_complex:
+            return self._complex_binary(symbol, a, b)
         if not (left.is_float or right.is_float or symbol == "/"):
             return self._integer_binary(symbol, a, b)
         if symbol in ("&", "|", "^", "<<", ">>"):
@@ -149,6 +192,16 @@ class Arithmetic:
             return value._replace(is_product=symbol == "*")
         return value
 
+    def _complex_binary(self, symbol: str, a: Value, b: Value) -> Value:
+        if symbol not in ("+", "-", "*", "/", "**", "==", "!="):
+            raise unsupported(f"`{symbol}` takes no complex numbers.", "Use `.real`, `.imag` or `abs`.")
+        dtype = promote(a.kind.dtype, b.kind.dtype)
+        a, b = self.cast(a, dtype), self.cast(b, dtype)
+        value = self.result(f"({a.code} {symbol} {b.code})", "bool" if symbol in ("==", "!=") else dtype, a, b)
+        if value.kind.value is None and symbol in ("+", "-", "*"):
+            self.count(flops=6 if symbol == "*" else 2, fmas=2 * (symbol == "*"))
+        return value
+
     def _integer_binary(self, symbol: str, a: Value, b: Value) -> Value:
         """Integer arithmetic is 64-bit, and unsigned only if both sides are."""
         if a.kind.dtype == b.kind.dtype == "bool" and symbol in ("&", "|", "^"):
@@ -165,7 +218,9 @@ class Arithmetic:
         return self.result(f"memo({function}, {a.code}, {b.code})", dtype, a, b)
 
     def compare(self, symbol: str, a: Value, b: Value) -> Value:
-        dtype = promote(self.scalar(a).dtype, self.scalar(b).dtype)
+        dtype = promote(self.any_scalar(a).dtype, self.any_scalar(b).dtype)
+        if Scalar(dtype).is_complex:
+            return self._complex_binary(symbol, a, b)
         if dtype == "float64":  # against a constant that the narrow type holds exactly, the compiler stays narrow
             a, b = self._shrink(a, b.kind), self._shrink(b, a.kind)
             dtype = promote(a.kind.dtype, b.kind.dtype)
@@ -181,19 +236,29 @@ class Arithmetic:
         return narrow if float(narrow.kind.value) == float(value.kind.value) else value
 
     def unary(self, operator: ast.unaryop, value: Value) -> Value:
-        kind = self.scalar(value)
-        if isinstance(operator, ast.Not) or (isinstance(operator, ast.Invert) and kind.dtype == "bool"):
-            return self.result(f"logical_not({self.truth(value).code})", "bool", value)
-        if kind.is_float and isinstance(operator, ast.Invert):
-            raise unsupported(f"`~` takes an integer, not {kind}.")
-        value = value if kind.is_float else self.cast(value, "uint64" if kind.is_unsigned else "int64")
-        symbol = {ast.USub: "-", ast.UAdd: "+", ast.Invert: "~"}[type(operator)]
-        code = f"({symbol}{value.code})" if kind.is_float else f"wrap({symbol}{value.code})"
-        result = self.result(code, value.kind.dtype, value)
+        if isinstance(operator, ast.Not) or (isinstance(operator, ast.Invert) and str(value.kind) == "bool"):
+            truth = self.truth(value)
+            return self.result(f"logical_not({truth.code})", "bool", truth)
+        kind, symbol = self.any_scalar(value), {ast.USub: "-", ast.UAdd: "+", ast.Invert: "~"}[type(operator)]
+        if kind.is_float or kind.is_complex:
+            if symbol == "~":
+                raise unsupported(f"`~` takes an integer, not {kind}.")
+            return self.result(f"({symbol}{value.code})", kind.dtype, value)
+        value = self.cast(value, "uint64" if kind.is_unsigned else "int64")
+        result = self.result(f"wrap({symbol}{value.code})", value.kind.dtype, value)
+        if symbol == "-" and kind.value is not None and kind.dtype == "int64":  # `-1` is as much a literal as `1`
+            return Value(result.code, replace(kind, value=result.kind.value))
         # Unlike a binary operator, this works in the operand's own width, and only then widens.
         return self.cast(self.cast(result, kind.dtype), value.kind.dtype) if kind.is_integer else result
 
     def truth(self, value: Value) -> Value:
+        if value.was_optional:
+            raise unsupported("Numba cannot take the truth of a value that may be None.", "Write `is not None`.")
+        match value.kind:
+            case Static(value=None | str() as constant) if "(" not in value.code:  # a call must still be made
+                return self.number(bool(constant), BOOL)
+            case TupleKind(items=items):
+                return self.number(bool(items), BOOL)
         return self.cast(value, BOOL.dtype)
 
 

@@ -10,7 +10,7 @@ from fa_course.emulator.result import Location
 from fa_course.emulator.translate.arithmetic import SYMBOLS
 from fa_course.emulator.translate.calls import Calls
 from fa_course.emulator.translate.cuda_rules import mark_written
-from fa_course.emulator.translate.kinds import ArrayKind, Value, unsupported
+from fa_course.emulator.translate.kinds import ArrayKind, FlatKind, TupleKind, Value, unsupported
 from fa_course.emulator.translate.program import Program
 
 
@@ -60,13 +60,13 @@ class Assignments(Calls):
                 for part, item in zip(targets, self._spread(value, len(targets)), strict=True):
                     self.assign(part, item)
             case ast.Subscript():
-                self._store(target, *self._place(target), value)
+                self._store(target, *self._place(target), self.unwrap(value))
             case _:
                 raise unsupported(f"a kernel cannot assign to `{ast.unparse(target)}`.")
 
     def _spread(self, value: Value, count: int) -> list[Value]:
         """The items on the right of `a, b = ...`, all evaluated before any is assigned."""
-        value = self.hold(value)
+        value = self.hold(self.unwrap(value))
         if isinstance(value.kind, ArrayKind) and value.kind.ndim:
             return [self.hold(self.element(value, f"({i},)", value.kind.ndim - 1)) for i in range(count)]
         items = self.unpack(value)
@@ -76,17 +76,23 @@ class Assignments(Calls):
         return items
 
     def _place(self, target: ast.Subscript) -> tuple[Value, str, int]:
-        array = self.expression(target.value)
-        if not isinstance(array.kind, ArrayKind):
-            raise unsupported(f"{array.kind} cannot be changed.", "Use a cuda.local.array.")
+        owner = self.expression(target.value)
+        if not isinstance(owner.kind, ArrayKind | FlatKind):
+            raise unsupported(f"{owner.kind} cannot be changed.", "Use a cuda.local.array.")
+        array, index, ndim = self.target(owner, target.slice)
         mark_written(self, array)
-        return array, *self.index(array.kind, target.slice)
+        return array, index, ndim
 
     def _store(self, target: ast.Subscript, array: Value, index: str, ndim: int, value: Value) -> None:
         self.node = target
         self.cost += 1
         if ndim == 0:
             self.emit(f"{array.code}.store({self.site()}, m, {index}, {self.cast(value, array.kind.dtype).code})")
+            return
+        if isinstance(value.kind, TupleKind) and ndim == 1:
+            value = self.hold(value)
+            items = self.pack([self.cast(item, array.kind.dtype) for item in self.unpack(value)])
+            self.emit(f"store_items({self.site()}, m, {array.code}.sub(m, {index}), {items.code})")
             return
         if not isinstance(value.kind, ArrayKind):
             value = self.cast(value, array.kind.dtype)

@@ -1,4 +1,4 @@
-"""`numba.cuda`: positions, arrays, barriers, warp-level calls, atomics and bit tricks."""
+"""`numba.cuda`: positions, arrays, barriers, warp-level calls, atomics, bit tricks and random numbers."""
 
 import math
 from functools import partial
@@ -11,6 +11,7 @@ from fa_course.emulator.machine.atomics import OPERATIONS
 from fa_course.emulator.translate.expressions import Expressions
 from fa_course.emulator.translate.kinds import (
     BOOL,
+    DTYPES,
     INT32,
     INT64,
     NONE,
@@ -18,7 +19,9 @@ from fa_course.emulator.translate.kinds import (
     UINT32,
     ArrayKind,
     DType,
+    GeneratorsKind,
     Scalar,
+    Static,
     TupleKind,
     Value,
     forget_value,
@@ -42,6 +45,14 @@ def array_kind(value: Value) -> ArrayKind:
     if not isinstance(value.kind, ArrayKind):
         raise unsupported(f"an array is needed here, not {value.kind}.")
     return value.kind
+
+
+def dtype_of(value: Value, fix: str = "") -> np.dtype:
+    """A type, which may be given by its name."""
+    match value.kind:
+        case DType(dtype=name) | Static(value=str() as name) if name in DTYPES:
+            return np.dtype(name)
+    raise unsupported(f"a dtype must be a type such as float32, not {value.kind}.", fix)
 
 
 def full_index(t: Expressions, array: Value, index: Value) -> str:
@@ -74,16 +85,15 @@ def _gridsize(t: Expressions, ndim: Value) -> Value:
     return _per_axis(t, ndim, "(threads.grid[{0}] * threads.block[{0}])")
 
 
-def _declaration(shape: Value, dtype: Value, alignment: Value) -> tuple[tuple[int, ...], np.dtype, int]:
+def _declaration(t: Expressions, shape: Value, dtype: Value, alignment: Value) -> tuple[tuple[int, ...], np.dtype, int]:
     sizes: Any = shape.kind.items if isinstance(shape.kind, TupleKind) else (shape.kind,)
     if not all(isinstance(n, Scalar) and n.is_integer and n.value is not None and not n.computed for n in sizes):
         raise unsupported("the shape of a shared or local array must be a constant.", SHAPE_FIX)
     if any(size.value < 0 for size in sizes):
         raise unsupported("the shape of a shared or local array cannot be negative.")
-    if not isinstance(dtype.kind, DType):
-        fix = "Give the shape as one tuple and then the type, as in `((8, 8), float32)`."
-        raise unsupported(f"an array's dtype must be a type such as float32, not {dtype.kind}.", fix)
-    element = np.dtype(dtype.kind.dtype)
+    if any(size.looked_up or size.dtype != "int64" for size in sizes):
+        t.wont_compile("a shape that comes from a cast, a NumPy integer, a named tuple or `len`", SHAPE_FIX)
+    element = dtype_of(dtype, "Give the shape as one tuple and then the type, as in `((8, 8), float32)`.")
     boundary = element.itemsize if alignment.kind == NONE else getattr(alignment.kind, "value", None)
     if not isinstance(boundary, int) or boundary <= 0 or boundary & (boundary - 1):
         raise unsupported("an array's alignment must be a constant power of two.")
@@ -92,7 +102,7 @@ def _declaration(shape: Value, dtype: Value, alignment: Value) -> tuple[tuple[in
 
 @rule("cuda.shared.array")
 def _shared_array(t: Expressions, shape: Value, dtype: Value, alignment: Value = NOTHING) -> Value:
-    sizes, element, boundary = _declaration(shape, dtype, alignment)
+    sizes, element, boundary = _declaration(t, shape, dtype, alignment)
     program, kind = t.program, ArrayKind(element.name, len(sizes), frozenset(["<shared>"]))
     program.finest_shared = min(program.finest_shared, element.itemsize)
     if sizes == (0,):
@@ -104,7 +114,7 @@ def _shared_array(t: Expressions, shape: Value, dtype: Value, alignment: Value =
 
 @rule("cuda.local.array")
 def _local_array(t: Expressions, shape: Value, dtype: Value, alignment: Value = NOTHING) -> Value:
-    sizes, element, _ = _declaration(shape, dtype, alignment)
+    sizes, element, _ = _declaration(t, shape, dtype, alignment)
     if math.prod(sizes) * element.itemsize > LARGEST_LOCAL_BYTES:
         raise KernelError("launch", "a thread has at most 512 KiB of local memory.", "Use a smaller local array.")
     t.program.local_elements += math.prod(sizes)
@@ -126,6 +136,8 @@ def _syncthreads(t: Expressions) -> Value:
 
 
 def _syncthreads_vote(how: str, t: Expressions, predicate: Value) -> Value:
+    if not t.scalar(predicate).is_integer:
+        t.wont_compile(f"`cuda.syncthreads_{how}` of a {predicate.kind}", "Pass an integer, as in `int32(x > 0)`.")
     return Value(f"sync.syncthreads_vote(threads, {t.site()}, m, '{how}', {t.truth(predicate).code})", INT32)
 
 
@@ -164,6 +176,8 @@ def _shuffle(how: str, t: Expressions, mask: Value, value: Value, operand: Value
 
 
 def _vote(how: str, t: Expressions, mask: Value, predicate: Value) -> Value:
+    if t.scalar(predicate).is_float:
+        t.wont_compile("a vote on a float", "Pass a condition, as in `x != 0`.")
     code = f"sync.vote(threads, {t.site()}, m, '{how}', {t.integer(mask)}, {t.truth(predicate).code})"
     return Value(code, INT32 if how == "ballot" else BOOL)
 
@@ -178,8 +192,14 @@ def _atomic(how: str, t: Expressions, ary: Value, idx: Value, val: Value, expect
     mark_written(t, ary)
     kind = ary.kind.element
     takes_floats = OPERATIONS.index(how) < OPERATIONS.index("exch")
-    if kind.bits < 32 or (kind.is_float and not takes_floats) or (how in ("inc", "dec") and not kind.is_unsigned):
+    if (
+        kind.bits < 32
+        or kind.is_complex
+        or (kind.is_float and not takes_floats)
+        or (how in ("inc", "dec") and not kind.is_unsigned)
+    ):
         raise unsupported(f"Numba has no cuda.atomic.{how} for {kind} arrays.")
+    ary, idx = t.from_end(ary, idx)
     operands = f"{ary.code}, {full_index(t, ary, idx)}, {t.cast(val, kind.dtype).code}, {expected}"
     return Value(f"atomic({t.site('atomic')}, m, '{how}', {operands})", kind)
 
@@ -202,6 +222,8 @@ def _compare_and_swap(t: Expressions, ary: Value, old: Value, val: Value) -> Val
 def _selp(t: Expressions, condition: Value, a: Value, b: Value) -> Value:
     if t.scalar(a).dtype != t.scalar(b).dtype:
         raise unsupported(f"cuda.selp takes two values of one type, not {a.kind} and {b.kind}.", "Cast one of them.")
+    if a.kind.bits < 16 or a.kind.dtype == "float16":
+        t.wont_compile(f"`cuda.selp` of {a.kind} values", "Write `a if condition else b`.")
     return t.result(f"select({t.truth(condition).code}, {a.code}, {b.code})", a.kind.dtype, condition, a, b)
 
 
@@ -214,16 +236,34 @@ def _bit_trick(function: str, t: Expressions, x: Value) -> Value:
 
 @rule(*(f"cuda.ld{hint}" for hint in ("ca", "cg", "cs", "lu", "cv")))
 def _hinted_load(t: Expressions, array: Value, i: Value) -> Value:
+    array_kind(array)
+    array, i = t.from_end(array, i)
     return t.element(array, full_index(t, array, i), 0)
 
 
 @rule(*(f"cuda.st{hint}" for hint in ("cg", "cs", "wb", "wt")))
 def _hinted_store(t: Expressions, array: Value, i: Value, value: Value) -> Value:
     mark_written(t, array)
+    array, i = t.from_end(array, i)
     stored = t.cast(value, array.kind.dtype).code
     return Value(f"{array.code}.store({t.site()}, m, {full_index(t, array, i)}, {stored})", NONE)
 
 
+def _random(how: str, t: Expressions, states: Value, index: Value) -> Value:
+    if not isinstance(states.kind, GeneratorsKind):
+        fix = "Make them with `numba.cuda.random.create_xoroshiro128p_states`."
+        raise unsupported(f"the states of random generators are needed here, not {states.kind}.", fix)
+    t.program.written |= states.kind.array.origins
+    t.cost += 30
+    arguments = f"{t.site()}, m, {states.code}, {t.cast(index, 'int64').code}"
+    if how == "next":
+        return Value(f"generators.next_word({arguments})", Scalar("uint64"))
+    distribution, dtype = how.split("_")
+    return Value(f"generators.{distribution}({arguments}, np.{dtype})", Scalar(dtype, chosen=dtype == "float64"))
+
+
+for _how in ("next", "uniform_float32", "uniform_float64", "normal_float32", "normal_float64"):
+    define(f"cuda.random.xoroshiro128p_{_how}", _random, _how)
 for _how in ("count", "and", "or"):
     define(f"cuda.syncthreads_{_how}", _syncthreads_vote, _how)
 for _how in ("index", "up", "down", "xor"):

@@ -1,4 +1,4 @@
-"""Translates expressions: names, tuples, attributes, indexing and conditions."""
+"""Translates expressions: names, tuples, indexing and conditions."""
 
 import ast
 import builtins
@@ -6,6 +6,7 @@ import itertools
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from enum import Enum
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -19,11 +20,12 @@ from fa_course.emulator.translate.kinds import (
     DTYPES,
     INT32,
     INT64,
-    NONE,
     ArrayKind,
     Builtin,
-    DType,
+    FlatKind,
     Kind,
+    MemberKind,
+    OptionalKind,
     Scalar,
     Static,
     TupleKind,
@@ -35,12 +37,7 @@ from fa_course.emulator.translate.kinds import (
 from fa_course.emulator.translate.program import Program
 
 USES_MASK = re.compile(r"\bm\b")
-POSITIONS = {
-    "cuda.threadIdx": "thread_index",
-    "cuda.blockIdx": "block_index",
-    "cuda.blockDim": "block",
-    "cuda.gridDim": "grid",
-}
+OUTER = "{depth}outer_{name}"  # a variable of an enclosing function; no kernel can spell it
 
 
 class Expressions(Arithmetic):
@@ -49,6 +46,10 @@ class Expressions(Arithmetic):
     def __init__(self, program: Program, function: FunctionType) -> None:
         super().__init__(program, Location(function.__code__.co_filename, function.__code__.co_firstlineno))
         self.function = function
+        self.checks_division = function in program.checks_division
+        self.nesting = 0  # how many functions enclose this one
+        self.own_names: frozenset[str] = frozenset()  # of a nested function's parameters and variables
+        self.captured: frozenset[str] = frozenset()  # the names that its nested functions use
         self.variables: dict[str, Kind] = {}
         self.node: ast.expr | None = None  # the call or subscript being translated
         self._serial = itertools.count()
@@ -68,6 +69,19 @@ class Expressions(Arithmetic):
         return f"s{self.program.sites.setdefault(key, len(self.program.sites))}"
 
     def expression(self, node: ast.expr) -> Value:
+        """An expression whose value is needed."""
+        return self.unwrap(self.as_it_is(node))
+
+    def unwrap(self, value: Value) -> Value:
+        """The value of something that may be None, or the number that a member of an IntEnum stands for."""
+        if isinstance(value.kind, OptionalKind):
+            return Value(f"exceptions.present(batch, m, {value.code})", value.kind.inner, was_optional=True)
+        if isinstance(value.kind, MemberKind) and issubclass(value.kind.enum, int):
+            return Value(value.code, value.kind.inner)
+        return value
+
+    def as_it_is(self, node: ast.expr) -> Value:
+        """An expression that is only handed on, and so may be None."""
         try:
             return self._expression(node)
         except KernelError as error:
@@ -85,32 +99,49 @@ class Expressions(Arithmetic):
             case ast.Tuple():
                 return self.pack(self.unstar(node.elts))
             case ast.Attribute():
-                return self.attribute(self.expression(node.value), node.attr)
+                return self.attribute(self.as_it_is(node.value), node.attr)
             case ast.Subscript():
                 return self.subscript(node)
             case ast.Call():
                 return self.call(node)
+            case ast.Lambda():
+                return self.nested(node)
             case ast.UnaryOp():
                 return self.unary(node.op, self.expression(node.operand))
             case ast.BinOp() if type(node.op) in SYMBOLS:
                 return self._binary(node)
             case ast.Compare():
-                return self._comparison(self.expression(node.left), node.ops, node.comparators)
+                return self._comparison(self.as_it_is(node.left), node.ops, node.comparators)
             case ast.BoolOp():
                 return self._logical(node.op, node.values)
             case ast.IfExp():
-                sides = (lambda: self.expression(node.body)), (lambda: self.expression(node.orelse))
+                sides = (lambda: self.as_it_is(node.body)), (lambda: self.as_it_is(node.orelse))
                 return self._conditional(self.expression(node.test), *sides)
         raise unsupported(f"a kernel cannot use `{ast.unparse(node)}`.", advice.for_syntax(node))
 
     def call(self, node: ast.Call) -> Value:
         raise NotImplementedError
 
+    def nested(self, node: ast.FunctionDef | ast.Lambda) -> Value:
+        raise NotImplementedError
+
+    def inline(self, function: Callable[..., Any], *args: Value) -> Value:
+        raise NotImplementedError
+
+    def attribute(self, owner: Value, name: str) -> Value:
+        raise NotImplementedError
+
+    def relate(self, operator: ast.cmpop, a: Value, b: Value) -> Value:
+        raise NotImplementedError
+
     def name(self, name: str) -> Value:
         code = self.function.__code__
         if name in self.variables:
             return self.read(f"v_{name}", self.variables[name])
-        if name in code.co_varnames:
+        for depth in reversed(range(0 if name in self.own_names else self.nesting)):
+            if (outer := OUTER.format(depth=depth, name=name)) in self.variables:
+                return self.read(f"v_{outer}", self.variables[outer])
+        if name in self.own_names or name in code.co_varnames + code.co_cellvars:
             raise KernelError("uninitialized", f"`{name}` is used before it is assigned.", "Give it a value first.")
         try:
             if name in code.co_freevars:
@@ -129,6 +160,9 @@ class Expressions(Arithmetic):
 
     def lift(self, value: Any, name: str) -> Value:
         """A Python object from outside the kernel, frozen as it is now."""
+        if isinstance(value, Enum) and (scalar := registry.scalar_kind(value.value)) is not None:
+            number = self.number(value.value, scalar)
+            return Value(number.code, MemberKind(type(value), number.kind))
         if (scalar := registry.scalar_kind(value)) is not None:
             return self.number(value, scalar)
         if isinstance(value, tuple):
@@ -172,44 +206,20 @@ class Expressions(Arithmetic):
         values = []
         for node in nodes:
             values += (
-                self.unpack(self.expression(node.value)) if isinstance(node, ast.Starred) else [self.expression(node)]
+                self.unpack(self.expression(node.value)) if isinstance(node, ast.Starred) else [self.as_it_is(node)]
             )
         return values
 
-    def attribute(self, owner: Value, name: str) -> Value:
-        match owner.kind:
-            case Builtin(name=parent) if parent in POSITIONS and name in ("x", "y", "z"):
-                return Value(f"threads.{POSITIONS[parent]}[{'xyz'.index(name)}]", INT32)
-            case Builtin(name=parent) if registry.is_known(f"{parent}.{name}"):
-                return self.builtin(f"{parent}.{name}")
-            case Builtin(name=parent) if (found := registry.real_object(f"{parent}.{name}")) is not None:
-                return self.lift(found, f"{parent}.{name}")
-            case Static(value=ModuleType() as module) if hasattr(module, name):
-                return self.lift(getattr(module, name), f"{module.__name__}.{name}")
-            case TupleKind(fields=fields, items=items) if name in fields:
-                return self.read(f"{owner.code}[{fields.index(name)}]", items[fields.index(name)])
-            case DType() if name == "type":
-                return owner
-            case ArrayKind(ndim=ndim) if name in ("shape", "strides"):
-                return Value(
-                    f"{owner.code}.{'shape' if name == 'shape' else 'byte_strides()'}", TupleKind((INT64,) * ndim)
-                )
-            case ArrayKind() if name == "size":
-                return Value(f"math.prod({owner.code}.shape)", INT64)
-            case ArrayKind(ndim=ndim, dtype=dtype) if name in ("ndim", "itemsize"):
-                return self.number(ndim if name == "ndim" else np.dtype(dtype).itemsize, replace(INT64, computed=True))
-            case ArrayKind(dtype=dtype) if name == "dtype":
-                return Value("None", DType(dtype))
-            case ArrayKind() if name == "T":
-                return Value(f"{owner.code}.transpose()", owner.kind)
-        known = registry.members(owner.kind.name) if isinstance(owner.kind, Builtin) else ["shape", "size"]
-        raise unsupported(f"the emulator does not know `.{name}` of {owner.kind}.", advice.for_attribute(name, known))
-
     def integer(self, value: Value) -> str:
+        value = self.unwrap(value)
         if not isinstance(value.kind, Scalar) or value.kind.is_float:
             fix = "Indices and ranges take integers, and `/` always gives a float: divide with `//`, or use `int()`."
             raise unsupported(f"an integer is needed here, not {value.kind}.", advice.for_number(value.kind, fix))
         return self.cast(value, "int64").code
+
+    def whole(self, value: Value) -> Value:
+        """A bound of a range or a slice, where Numba cuts a float down to an integer."""
+        return self.cast(value, "int32") if self.scalar(value).is_float else value
 
     def integers(self, value: Value) -> tuple[str, int]:
         """Code for an integer or a tuple of integers, as a tuple; and its length."""
@@ -219,26 +229,55 @@ class Expressions(Arithmetic):
             return value.code, len(value.kind.items)
         return f"({', '.join(map(self.integer, self.unpack(value)))},)", len(value.kind.items)
 
-    def index(self, array: ArrayKind, node: ast.expr) -> tuple[str, int]:
-        """Code for an index into an array, and the number of axes that the result has."""
-        parts = node.elts if isinstance(node, ast.Tuple) else [node]
-        slices = sum(isinstance(part, ast.Slice) for part in parts)
-        if slices:
-            code, length = f"({', '.join(map(self._index_part, parts))},)", len(parts)
-        else:
-            code, length = self.integers(self.expression(node))
-        if length > array.ndim:
-            raise unsupported(f"{length} indices are too many for {array}.", "Give one index for each axis.")
-        return code, array.ndim - length + slices
+    def from_end(self, array: Value, index: Value) -> tuple[Value, Value]:
+        """An array and an index in which negative literals count from the end. Their code must run in that order."""
+        kinds = index.kind.items if isinstance(index.kind, TupleKind) else (index.kind,)
+        if not any(map(_is_negative_literal, kinds[: array.kind.ndim])):
+            return array, index
+        holder = self.temporary()
+        parts = self.unpack(index) if isinstance(index.kind, TupleKind) else [index]
+        for axis, part in enumerate(parts):
+            if _is_negative_literal(part.kind):
+                parts[axis] = Value(f"from_end({part.code}, {holder}.shape[{axis}])", INT64)
+        return Value(f"({holder} := {array.code})", array.kind), self.pack(parts)
 
-    def _index_part(self, node: ast.expr) -> str:
-        if not isinstance(node, ast.Slice):
-            return self.integer(self.expression(node))
-        bounds = (
-            "None" if part is None else self.integer(self.expression(part))
-            for part in (node.lower, node.upper, node.step)
-        )
-        return f"slice({', '.join(bounds)})"
+    def index(self, array: Value, node: ast.expr) -> tuple[Value, str, int]:
+        """The array, code for an index into it, and the number of axes that the result has."""
+        parts = list(node.elts) if isinstance(node, ast.Tuple) else [node]
+        for position, part in enumerate(parts):
+            if isinstance(part, ast.Constant) and part.value is ...:
+                parts[position : position + 1] = [ast.Slice()] * (array.kind.ndim - len(parts) + 1)
+                break
+        slices = [isinstance(part, ast.Slice) for part in parts]
+        if not any(slices):
+            return self.place(array, self.expression(parts[0]) if len(parts) == 1 else self.pack(self.unstar(parts)))
+        values = [self._slice(part) if isinstance(part, ast.Slice) else self.expression(part) for part in parts]
+        array, code, ndim = self.place(array, self.pack(values))
+        return array, code, ndim + sum(slices)
+
+    def place(self, array: Value, index: Value) -> tuple[Value, str, int]:
+        """The same, for an index that has been translated."""
+        self._check_index(index)
+        array, index = self.from_end(array, index)
+        code, length = self.integers(index)
+        if length > array.kind.ndim:
+            raise unsupported(f"{length} indices are too many for {array.kind}.", "Give one index for each axis.")
+        return array, code, array.kind.ndim - length
+
+    def _check_index(self, index: Value) -> None:
+        kinds = index.kind.items if isinstance(index.kind, TupleKind) else (index.kind,)
+        if index.was_optional or any(isinstance(kind, OptionalKind) or str(kind) == "bool" for kind in kinds):
+            self.wont_compile("an index that is a bool, or that may be None", "Convert it with `int(...)`.")
+        if Static(None) in kinds:
+            raise unsupported("the emulator cannot add an axis with None.", "Index the axes that the array has.")
+
+    def _slice(self, node: ast.Slice) -> Value:
+        """A slice, which passes for an integer in the tuple of an index."""
+        bounds = [
+            self.expression(part) if part else self.lift(None, "") for part in (node.lower, node.upper, node.step)
+        ]
+        codes = ("None" if bound.kind == Static(None) else self.integer(self.whole(bound)) for bound in bounds)
+        return Value(f"slice({', '.join(codes)})", INT64)
 
     def subscript(self, node: ast.Subscript) -> Value:
         owner = self.expression(node.value)
@@ -246,13 +285,24 @@ class Expressions(Arithmetic):
             if isinstance(node.slice, ast.Slice):
                 return self._tuple_slice(owner, node.slice)
             return self.item(owner, self.expression(node.slice))
+        if isinstance(owner.kind, Static) and isinstance(node.slice, ast.Constant):
+            if node.slice.value in getattr(owner.kind.value, "__members__", ()):  # of an enum
+                return self.lift(owner.kind.value[node.slice.value], ast.unparse(node))
+        array, index, ndim = self.target(owner, node.slice)
+        self.node = node
+        return self.element(array, index, ndim)
+
+    def target(self, owner: Value, node: ast.expr) -> tuple[Value, str, int]:
+        """As `index`, for anything that stands before square brackets."""
+        if isinstance(owner.kind, FlatKind):
+            holder = self.temporary()
+            array = Value(f"({holder} := {owner.code})", owner.kind.array)
+            return array, f"unravel({self.integer(self.expression(node))}, {holder}.shape)", 0
         if not isinstance(owner.kind, ArrayKind):
             raise unsupported(
                 f"{owner.kind} cannot be indexed.", advice.for_number(owner.kind, "Only arrays and tuples can.")
             )
-        index, ndim = self.index(owner.kind, node.slice)
-        self.node = node
-        return self.element(owner, index, ndim)
+        return self.index(owner, node)
 
     def element(self, array: Value, index: str, ndim: int) -> Value:
         """An element of an array, or a sub-array if `ndim` axes remain."""
@@ -262,6 +312,7 @@ class Expressions(Arithmetic):
         return Value(f"{array.code}.load({self.site()}, m, {index})", array.kind.element)
 
     def item(self, items: Value, index: Value) -> Value:
+        self._check_index(index)
         kinds, code = items.kind.items, self.integer(index)
         if index.kind.value is not None:
             if not -len(kinds) <= index.kind.value < len(kinds):
@@ -280,6 +331,8 @@ class Expressions(Arithmetic):
         bounds = [part and self.expression(part).kind for part in (node.lower, node.upper, node.step)]
         if any(bound and not (isinstance(bound, Scalar) and isinstance(bound.value, int)) for bound in bounds):
             raise unsupported("a tuple can be sliced only by constants.")
+        if bounds[2] and bounds[2].value == 0:
+            raise unsupported("a slice's step must not be 0.")
         part = slice(*(bound and bound.value for bound in bounds))
         return Value(f"{items.code}[{part}]", TupleKind(items.kind.items[part]))
 
@@ -293,30 +346,20 @@ class Expressions(Arithmetic):
         return value
 
     def _comparison(self, left: Value, operators: Sequence[ast.cmpop], rest: Sequence[ast.expr]) -> Value:
-        right = self.expression(rest[0])
+        right = self.collection(rest[0]) if isinstance(operators[0], ast.In | ast.NotIn) else self.as_it_is(rest[0])
         if len(operators) == 1:
-            return self._compare(operators[0], left, right)
+            return self.relate(operators[0], left, right)
         holder = self.temporary()
         kept = self.read(f"({holder} := {right.code})", right.kind)
         return self._conditional(
-            self._compare(operators[0], left, kept),
+            self.relate(operators[0], left, kept),
             lambda: self._comparison(self.read(holder, right.kind), operators[1:], rest[1:]),
             lambda: self.lift(False, ""),
         )
 
-    def _compare(self, operator: ast.cmpop, a: Value, b: Value) -> Value:
-        static = isinstance(a.kind, Static | DType) and isinstance(b.kind, Static | DType)
-        if isinstance(operator, ast.Is | ast.IsNot | ast.Eq | ast.NotEq) and (static or NONE in (a.kind, b.kind)):
-            return self.lift((a.kind == b.kind) == isinstance(operator, ast.Is | ast.Eq), "")
-        if isinstance(operator, ast.In | ast.NotIn) and isinstance(b.kind, TupleKind):
-            holder = self.temporary()
-            found = Value(f"(({holder} := {a.code}) is None)", Scalar("bool"))
-            for item in self.unpack(b):
-                found = self.binary("|", found, self.compare("==", self.read(holder, a.kind), item))
-            return found if isinstance(operator, ast.In) else self.unary(ast.Not(), found)
-        if type(operator) not in SYMBOLS:
-            raise unsupported(f"a kernel cannot compare {a.kind} with {b.kind} in this way.", advice.SEE_THE_MANUAL)
-        return self.compare(SYMBOLS[type(operator)], a, b)
+    def collection(self, node: ast.expr) -> Value:
+        """What follows `in`. Python turns a list that is written there into a tuple."""
+        return self.pack(self.unstar(node.elts)) if isinstance(node, ast.List) else self.expression(node)
 
     def _logical(self, operator: ast.boolop, nodes: Sequence[ast.expr]) -> Value:
         first = self.expression(nodes[0])
@@ -357,3 +400,7 @@ class Expressions(Arithmetic):
             for code, tally in codes
         ]
         return Value(f"choose(m, {condition.code}, {', '.join(lambdas)})", kind)
+
+
+def _is_negative_literal(kind: Kind) -> bool:
+    return isinstance(kind, Scalar) and kind.is_integer and not kind.computed and (kind.value or 0) < 0

@@ -1,23 +1,47 @@
 """Facts about control flow: which variables are assigned, which are still needed, and where threads can jump."""
 
 import ast
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 Names = frozenset[str]
 NOTHING: Names = frozenset()
 
 
+def _in_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    """The nodes and all below them, without the insides of nested functions."""
+    pending = list(nodes)
+    while pending:
+        yield (node := pending.pop())
+        is_function = isinstance(node, ast.FunctionDef | ast.Lambda)
+        pending += node.args.defaults if is_function else ast.iter_child_nodes(node)  # type: ignore[attr-defined]
+
+
 def _names(nodes: Iterable[ast.AST], context: type) -> Names:
-    found = (part for node in nodes for part in ast.walk(node))
-    return frozenset(part.id for part in found if isinstance(part, ast.Name) and isinstance(part.ctx, context))
+    return frozenset(node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, context))
 
 
 def assigned(*nodes: ast.AST) -> Names:
-    return _names(nodes, ast.Store)
+    found = list(_in_scope(nodes))
+    return _names(found, ast.Store) | {node.name for node in found if isinstance(node, ast.FunctionDef)}
 
 
 def used(*nodes: ast.AST) -> Names:
-    return _names(nodes, ast.Load)
+    return _names(_in_scope(nodes), ast.Load)
+
+
+def parameters(definition: ast.FunctionDef | ast.Lambda) -> list[str]:
+    args = definition.args
+    return [arg.arg for arg in (*args.posonlyargs, *args.args, args.vararg, *args.kwonlyargs) if arg]
+
+
+def captured(*nodes: ast.AST) -> Names:
+    """The names that nested functions take from outside themselves."""
+    names = NOTHING
+    for node in _in_scope(nodes):
+        if isinstance(node, ast.FunctionDef | ast.Lambda):
+            body = node.body if isinstance(node.body, list) else [node.body]
+            names |= (used(*body) | captured(*body)) - assigned(*body) - set(parameters(node))
+    return names
 
 
 def jumps(body: Sequence[ast.stmt]) -> set[type]:
@@ -26,6 +50,8 @@ def jumps(body: Sequence[ast.stmt]) -> set[type]:
     for node in body:
         if isinstance(node, ast.Break | ast.Continue | ast.Return):
             found.add(type(node))
+        elif isinstance(node, ast.Raise | ast.Assert):
+            found.add(ast.Return)
         elif isinstance(node, ast.If):
             found |= jumps(node.body) | jumps(node.orelse)
         elif isinstance(node, ast.For | ast.While):
@@ -40,12 +66,13 @@ class Liveness:
         self.after: dict[ast.stmt, Names] = {}
         self.at_top: dict[ast.stmt, Names] = {}
         self.before: dict[ast.stmt, Names] = {}
+        self.captured = captured(*body)  # any call may read these
         self._block(body, NOTHING, NOTHING, NOTHING)
 
     def _block(self, body: Sequence[ast.stmt], live: Names, on_break: Names, on_continue: Names) -> Names:
         for node in reversed(body):
             self.after[node] = live
-            self.before[node] = live = self._statement(node, live, on_break, on_continue)
+            self.before[node] = live = self._statement(node, live, on_break, on_continue) | self.captured
         return live
 
     def _statement(self, node: ast.stmt, live: Names, on_break: Names, on_continue: Names) -> Names:
@@ -54,7 +81,7 @@ class Liveness:
                 return on_break
             case ast.Continue():
                 return on_continue
-            case ast.Return():
+            case ast.Return() | ast.Raise():
                 return used(node)
             case ast.If():
                 sides = (self._block(side, live, on_break, on_continue) for side in (node.body, node.orelse))
@@ -71,7 +98,7 @@ class Liveness:
         return live - assigned(node) | used(node)
 
     def _loop(self, node: ast.For | ast.While, top: Names, targets: Names, after: Names) -> Names:
-        top |= self.at_top.get(node, NOTHING)
+        top |= self.at_top.get(node, self.captured)
         while not (needed := self._block(node.body, top, after, top) - targets) <= top:
             top |= needed
         self.at_top[node] = top

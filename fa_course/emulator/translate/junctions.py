@@ -19,7 +19,7 @@ def converted(t: Assignments, name: str, old: Kind | None, new: Kind) -> str:
         return t.convert(Value(f"v_{name}", old), new, describe(name))
     if isinstance(new, TupleKind):
         return f"({''.join(converted(t, name, None, item) + ', ' for item in new.items)})"
-    return f"batch.unset({t.number(0, new).code}, {name!r})" if isinstance(new, Scalar) else "None"
+    return f"batch.unset({t.number(0, new).code}, {name!r})" if isinstance(new, Scalar) else t.zero(new)
 
 
 class Junction:

@@ -1,6 +1,9 @@
 """The types of values in a kernel, and Numba's rule for a variable that is given two of them."""
 
-from dataclasses import dataclass, replace
+import ast
+from dataclasses import dataclass, field, replace
+from enum import Enum
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +11,8 @@ import numpy as np
 from fa_course.emulator.errors import KernelError
 
 FLOATS = ("float16", "bfloat16", "float32", "float64")
-DTYPES = frozenset(["bool", *FLOATS, *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))])
+COMPLEX = ("complex64", "complex128")
+DTYPES = frozenset(["bool", *FLOATS, *COMPLEX, *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))])
 
 
 @dataclass(frozen=True)
@@ -17,10 +21,15 @@ class Scalar:
     value: Any = None  # if it is known before the kernel runs
     computed: bool = False  # known to us, but worked out in the kernel, so that Numba sees no constant in it
     chosen: bool = False  # a float64 that the author asked for, by a cast or with a float64 array
+    looked_up: bool = False  # a constant from a named tuple or from `len`, in which Numba sees no literal
 
     @property
     def is_float(self) -> bool:
         return self.dtype in FLOATS
+
+    @property
+    def is_complex(self) -> bool:
+        return self.dtype in COMPLEX
 
     @property
     def is_integer(self) -> bool:
@@ -77,6 +86,61 @@ class RangeKind:
 
 
 @dataclass(frozen=True)
+class OptionalKind:
+    """A value or None. At run time it is the tuple (whether there is a value, the value)."""
+
+    inner: "Kind"
+
+    def __str__(self) -> str:
+        return f"{self.inner} or None"
+
+
+@dataclass(frozen=True)
+class MemberKind:
+    """A member of an enum. At run time it is its value."""
+
+    enum: type[Enum]
+    inner: Scalar
+
+    def __str__(self) -> str:
+        return f"a member of `{self.enum.__name__}`"
+
+
+@dataclass(frozen=True)
+class FlatKind:
+    """`array.flat`. At run time it is the array."""
+
+    array: ArrayKind
+
+    def __str__(self) -> str:
+        return f"the `.flat` of {self.array}"
+
+
+@dataclass(frozen=True)
+class GeneratorsKind:
+    """The states of `numba.cuda.random`. At run time they are an array with two words in each row."""
+
+    array: ArrayKind
+
+    def __str__(self) -> str:
+        return "an array of random generators' states"
+
+
+@dataclass(frozen=True)
+class Nested:
+    """A function that Numba inlines: a `def` or `lambda` inside `function`, or a loop of library.py."""
+
+    function: FunctionType
+    definition: ast.FunctionDef
+    file: str
+    depth: int = 0  # how many functions enclose it
+    defaults: tuple["Kind", ...] = ()
+
+    def __str__(self) -> str:
+        return f"the function `{self.definition.name}`"
+
+
+@dataclass(frozen=True)
 class FragmentKind:
     transposed: bool
 
@@ -89,6 +153,7 @@ class DType:
     """A type used as a value, such as `float32`."""
 
     dtype: str
+    is_class: bool = field(default=True, compare=False)  # as `np.float32` is, and `x.dtype` is not
 
     def __str__(self) -> str:
         return f"the type {self.dtype}"
@@ -114,7 +179,21 @@ class Static:
         return f"`{getattr(self.value, '__name__', self.value)}`"
 
 
-Kind = Scalar | TupleKind | ArrayKind | RangeKind | FragmentKind | DType | Builtin | Static
+Kind = (
+    Scalar
+    | TupleKind
+    | ArrayKind
+    | RangeKind
+    | FragmentKind
+    | DType
+    | Builtin
+    | Static
+    | OptionalKind
+    | MemberKind
+    | FlatKind
+    | GeneratorsKind
+    | Nested
+)
 BOOL, INT32, INT64, UINT32, FLOAT32 = (Scalar(name) for name in ("bool", "int32", "int64", "uint32", "float32"))
 NONE = Static(None)
 
@@ -125,6 +204,7 @@ class Value(NamedTuple):
     code: str
     kind: Any
     is_product: bool = False  # of two floats, so that an addition can fuse with it
+    was_optional: bool = False  # Numba takes such a value in arithmetic, but not everywhere
 
 
 NOTHING = Value("None", NONE)
@@ -150,6 +230,8 @@ def forget_value(kind: Kind) -> Kind:
             return replace(kind, items=tuple(map(forget_value, kind.items)))
         case RangeKind():
             return RangeKind(kind.dtype)
+        case MemberKind():
+            return MemberKind(kind.enum, Scalar(kind.inner.dtype))
     return kind
 
 
@@ -157,7 +239,7 @@ def unify(a: Kind, b: Kind, what: str) -> Kind:
     """The type of something that is `a` on one path and `b` on another."""
     match a, b:
         case Scalar(), Scalar():
-            same = a == b and not a.is_float
+            same = a == b and not (a.is_float or a.is_complex)
             return a if same else Scalar(promote(a.dtype, b.dtype), chosen=a.chosen or b.chosen)
         case TupleKind(), TupleKind() if len(a.items) == len(b.items):
             return replace(a, items=tuple(unify(x, y, what) for x, y in zip(a.items, b.items, strict=True)))
@@ -165,6 +247,12 @@ def unify(a: Kind, b: Kind, what: str) -> Kind:
             return replace(a, origins=a.origins | b.origins)
         case RangeKind(), RangeKind():
             return RangeKind(promote(a.dtype, b.dtype))
+        case MemberKind(), MemberKind() if a.enum is b.enum:
+            return forget_value(a)
+        case (OptionalKind(), _) | (_, OptionalKind()) | (Static(None), _) | (_, Static(None)):
+            values = [kind.inner if isinstance(kind, OptionalKind) else kind for kind in (a, b) if kind != NONE]
+            if values and all(isinstance(kind, Scalar | TupleKind | ArrayKind) for kind in values):
+                return OptionalKind(forget_value(unify(values[0], values[-1], what)))
     if a != b:
         raise unsupported(f"{what} is {a} on one path and {b} on another.", "Give it one type, or use two variables.")
     return a

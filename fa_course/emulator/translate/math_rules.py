@@ -1,8 +1,7 @@
-"""Python's built-in functions, `math`, `cuda.libdevice` and `cuda.fp16`."""
+"""`math`, `cuda.libdevice` and `cuda.fp16`."""
 
 import math
 from collections.abc import Callable
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -10,18 +9,7 @@ import numpy as np
 from fa_course.emulator.machine import numbers
 from fa_course.emulator.translate.arithmetic import INTEGER_FUNCTIONS
 from fa_course.emulator.translate.expressions import Expressions
-from fa_course.emulator.translate.kinds import (
-    INT64,
-    NOTHING,
-    ArrayKind,
-    RangeKind,
-    Scalar,
-    Static,
-    TupleKind,
-    Value,
-    promote,
-    unsupported,
-)  # fmt: skip
+from fa_course.emulator.translate.kinds import Scalar, TupleKind, Value, promote, unsupported
 from fa_course.emulator.translate.registry import RULES, rule
 
 UNARY: dict[str, Callable[..., Any]] = {
@@ -36,7 +24,7 @@ BINARY: dict[str, Callable[..., Any]] = {
     "atan2": np.arctan2, "copysign": np.copysign, "fmod": np.fmod, "hypot": np.hypot, "nextafter": np.nextafter,
     "pow": np.power, "remainder": numbers.elementwise(math.remainder),
 }  # fmt: skip
-KEEP_FLOAT16 = {"sin", "cos", "ceil", "floor", "sqrt", "log", "log2", "log10", "exp", "exp2", "fabs", "trunc"}
+KEEP_FLOAT16 = {"sin", "cos", "ceil", "floor", "sqrt", "log", "log2", "log10", "exp", "exp2", "fabs", "trunc", "tanh"}
 LIBRARY_UNARY: dict[str, Callable[..., Any]] = UNARY | {
     "exp10": lambda x: np.power(x.dtype.type(10), x),
     "normcdf": numbers.elementwise(lambda x: math.erfc(-x / math.sqrt(2)) / 2),
@@ -87,12 +75,21 @@ def define(
     RULES[name] = translate
 
 
+def only_here(name: str, fix: str) -> None:
+    """Mark a rule as one for a function that Numba lacks."""
+    inner = RULES[name]
+
+    def translate(t: Expressions, *args: Value) -> Value:
+        t.wont_compile(f"`{name}`", fix)
+        return inner(t, *args)
+
+    RULES[name] = translate
+
+
 def _define_all() -> None:
     for arity, table in ((1, UNARY), (2, BINARY)):
         for name, function in table.items():
             define(f"math.{name}", function, arity, least="float16" if name in KEEP_FLOAT16 else "float32")
-            if isinstance(function, np.ufunc) and function is not np.abs:
-                define(f"np.{function.__name__}", function, arity)
     for arity, table in ((1, LIBRARY_UNARY), (2, LIBRARY_BINARY)):
         for name, function in table.items():
             define(f"cuda.libdevice.{name}", function, arity, "float64")
@@ -106,6 +103,7 @@ def _define_all() -> None:
     for name in ("isnan", "isinf", "isfinite"):
         define(f"math.{name}", getattr(np, name), 1, gives="bool")
     define("cuda.cbrt", np.cbrt, 1)
+    only_here("math.cbrt", "Write `cuda.cbrt`.")
 
     for name in "sin cos log log2 log10 exp exp2 exp10 sqrt rsqrt ceil floor rint trunc tanh".split():
         define(f"cuda.fp16.h{name}", LIBRARY_UNARY[name], 1, "float16")
@@ -182,111 +180,3 @@ def _frexp(t: Expressions, x: Value) -> Value:
 def _modf(t: Expressions, x: Value) -> Value:
     dtype = float_type(t, x)
     return Value(f"np.modf({t.cast(x, dtype).code})", TupleKind((Scalar(dtype),) * 2))
-
-
-def _extreme(t: Expressions, args: tuple[Value, ...], on_floats: str, on_integers: str) -> Value:
-    """A GPU's minimum and maximum ignore a NaN."""
-    values = t.unpack(args[0]) if len(args) == 1 else args
-    dtype = promote(*(t.scalar(value).dtype for value in values))
-
-    def pair(a: Value, b: Value) -> Value:
-        if a.kind.is_integer and dtype != "uint64":
-            return t.result(f"memo({on_integers}, {a.code}, {b.code})", dtype, a, b)
-        code = f"{on_floats if a.kind.is_float else on_integers}({t.numeric(a)}, {t.numeric(b)})"
-        return t.result(f"as_int({code})" if dtype == "uint64" else code, dtype, a, b)
-
-    return reduce(pair, t.widen(dtype, *values))
-
-
-@rule("min")
-def _min(t: Expressions, first: Value, *others: Value) -> Value:
-    return _extreme(t, (first, *others), "np.fmin", "smaller")
-
-
-@rule("max")
-def _max(t: Expressions, first: Value, *others: Value) -> Value:
-    return _extreme(t, (first, *others), "np.fmax", "larger")
-
-
-@rule("sum")
-def _sum(t: Expressions, items: Value, start: Value | None = None) -> Value:
-    return reduce(lambda a, b: t.binary("+", a, b), t.unpack(items), start or t.lift(0, ""))
-
-
-@rule("abs")
-def _abs(t: Expressions, x: Value) -> Value:
-    kind = t.scalar(x)
-    if kind.dtype[0] == "i":
-        return t.cast(t.result(f"wrap(abs({x.code}))", "int64", x), kind.dtype)
-    return t.result(f"abs({x.code})", kind.dtype, x) if kind.is_float else x
-
-
-@rule("int")
-def _int(t: Expressions, x: Value) -> Value:
-    return x if t.scalar(x).is_integer else t.cast(x, "int64")
-
-
-@rule("float")
-def _float(t: Expressions, x: Value) -> Value:
-    if isinstance(x.kind, Static) and x.kind.value in ("inf", "+inf", "-inf", "nan"):
-        return t.lift(float(x.kind.value), "")
-    return x if t.scalar(x).is_float else t.cast(x, "float64")
-
-
-@rule("bool")
-def _bool(t: Expressions, x: Value) -> Value:
-    return t.truth(x)
-
-
-@rule("round")
-def _round(t: Expressions, x: Value, ndigits: Value | None = None) -> Value:
-    dtype = float_type(t, x)
-    if ndigits is None:
-        return t.cast(apply(t, np.rint, dtype, x), "int64")
-    scale = f"10.0 ** {t.cast(ndigits, 'float64').code}"
-    return t.cast(t.result(f"(np.rint({t.cast(x, 'float64').code} * {scale}) / {scale})", "float64", x, ndigits), dtype)
-
-
-@rule("pow")
-def _pow(t: Expressions, base: Value, exponent: Value) -> Value:
-    return t.binary("**", base, exponent)
-
-
-@rule("divmod")
-def _divmod(t: Expressions, a: Value, b: Value) -> Value:
-    x, y = t.read("x", a.kind), t.read("y", b.kind)
-    both = t.pack([t.binary("//", x, y), t.binary("%", x, y)])
-    return Value(f"(lambda x, y: {both.code})({a.code}, {b.code})", both.kind)
-
-
-@rule("len")
-def _len(t: Expressions, x: Value) -> Value:
-    match x.kind:
-        case ArrayKind(ndim=ndim) if ndim:
-            return Value(f"{x.code}.shape[0]", INT64)
-        case TupleKind(items=items):
-            return t.lift(len(items), "")
-        case RangeKind():
-            return Value(f"range_length({x.code})", INT64)
-    raise unsupported(f"{x.kind} has no length.")
-
-
-@rule("range")
-def _range(t: Expressions, first: Value, second: Value | None = None, step: Value | None = None) -> Value:
-    given = [bound for bound in (first, second, step) if bound is not None]
-    codes, kinds = [t.integer(bound) for bound in given], [bound.kind for bound in given]
-    if step is not None and step.kind.value == 0:
-        raise unsupported("a range's step must not be 0.")
-    if all(kind.is_unsigned for kind in kinds):
-        dtype = "uint64"
-    else:
-        dtype = "int32" if all(np.can_cast(kind.dtype, "int32") for kind in kinds) else "int64"
-    known = range(*(kind.value for kind in kinds)) if all(kind.value is not None for kind in kinds) else None
-    bounds = ["0", *codes, "1"] if second is None else [*codes, "1"][:3]
-    return Value(f"({', '.join(bounds)})", RangeKind(dtype, known))
-
-
-@rule("print")
-def _print(t: Expressions, *values: Value) -> Value:
-    texts = [v.code if isinstance(v.kind, Static) else t.numeric(Value(v.code, t.scalar(v))) for v in values]
-    return Value(f"batch.print(m, {', '.join(texts)})", NOTHING.kind)

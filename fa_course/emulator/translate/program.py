@@ -9,7 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fa_course.emulator.errors import KernelWarning
-from fa_course.emulator.machine import atomics, batch, local, masks, memo, numbers, sync, tensor_cores
+from fa_course.emulator.machine import (
+    atomics,
+    batch,
+    exceptions,
+    generators,
+    local,
+    masks,
+    memo,
+    numbers,
+    sync,
+    tensor_cores,
+)
 from fa_course.emulator.result import FunctionSource, Location, Operation
 from fa_course.emulator.translate.kinds import Kind
 
@@ -24,6 +35,8 @@ RUNTIME: dict[str, Any] = {
     "math": math,
     "atomic": atomics.atomic,
     "choose": masks.choose,
+    "exceptions": exceptions,
+    "generators": generators,
     "join": masks.join,
     "select": masks.select,
     "LocalArray": local.LocalArray,
@@ -56,6 +69,8 @@ class Program:
     namespace: dict[str, Any] = field(default_factory=RUNTIME.copy)
     lines: list[tuple[str, Location]] = field(default_factory=list)  # each with the source line that it came from
     code: CodeType | None = None
+    debug: bool = False  # whether an exception reaches the host
+    checks_division: set[Any] = field(default_factory=set)  # the functions that were decorated with debug=True
     functions: dict[Any, Function | None] = field(default_factory=dict)  # None while one is being translated
     sources: list[FunctionSource] = field(default_factory=list)
     sites: dict[tuple[Location, int, Operation], int] = field(default_factory=dict)

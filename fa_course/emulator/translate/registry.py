@@ -1,7 +1,9 @@
 """Recognises the Python objects that a kernel refers to: types, and the functions that the emulator implements."""
 
 import builtins
+import cmath
 import math
+import operator
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -15,7 +17,7 @@ from fa_course.emulator.translate.kinds import DTYPES, Builtin, DType, Scalar, V
 Rule = Callable[..., Value]  # takes the translator and the call's arguments
 RULES: dict[str, Rule] = {}
 VALUES = [f"cuda.{name}" for name in ("threadIdx", "blockIdx", "blockDim", "gridDim", "laneid", "warpsize")]
-ROOTS = {"cuda": cuda, "math": math, "np": np, "hardware": hardware}
+ROOTS = {"cuda": cuda, "math": math, "cmath": cmath, "operator": operator, "np": np, "hardware": hardware}
 
 
 def rule(*names: str) -> Callable[[Rule], Rule]:
@@ -63,14 +65,15 @@ def recognise(value: Any) -> Builtin | DType | None:
     if id(value) in _by_identity():
         return Builtin(_by_identity()[id(value)][0])
     module = getattr(value, "__module__", None) or ""
-    if module.endswith("cuda.libdevice") and is_known(f"cuda.libdevice.{value.__name__}"):
-        return Builtin(f"cuda.libdevice.{value.__name__}")
+    for namespace in ("cuda.libdevice", "cuda.random"):  # by name, as they may not have been imported before
+        if module.endswith(namespace) and is_known(name := f"{namespace}.{getattr(value, '__name__', '')}"):
+            return Builtin(name)
     if isinstance(value, np.dtype) or (isinstance(value, type) and value in np.sctypeDict.values()):
         name = np.dtype(value).name
     else:
         name = str(getattr(value, "name", "")) if type(value).__module__.startswith("numba") else ""
         name = name.removeprefix("__nv_")
-    return DType(name) if name in DTYPES else None
+    return DType(name, not isinstance(value, np.dtype)) if name in DTYPES else None
 
 
 def scalar_kind(value: Any) -> Scalar | None:
@@ -79,6 +82,13 @@ def scalar_kind(value: Any) -> Scalar | None:
         return Scalar(value.dtype.name) if value.dtype.name in DTYPES else None
     if isinstance(value, bool | float):
         return Scalar("bool" if isinstance(value, bool) else "float64")
+    if isinstance(value, complex):
+        return Scalar("complex128")
     if isinstance(value, int) and -(2**63) <= value < 2**64:
         return Scalar("int64" if value < 2**63 else "uint64")
     return None
+
+
+def is_debugged(dispatcher: Any) -> bool:
+    """Whether a kernel or device function was decorated with `debug=True`."""
+    return bool(getattr(dispatcher, "targetoptions", {}).get("debug"))

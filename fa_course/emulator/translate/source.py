@@ -1,6 +1,7 @@
 """Finds the syntax tree of a function, in a file or in a notebook cell."""
 
 import ast
+import copy
 import linecache
 import sys
 from collections.abc import Iterator
@@ -88,3 +89,23 @@ def find_source(function: FunctionType) -> tuple[ast.FunctionDef, FunctionSource
     node = node or _definitions(text)[key]
     lines = tuple(text.split("\n")[code.co_firstlineno - 1 : node.end_lineno])
     return without_loop_else(node), FunctionSource(code.co_name, code.co_filename, code.co_firstlineno, lines)
+
+
+@lru_cache(maxsize=1024)
+def as_definition(node: ast.FunctionDef | ast.Lambda) -> ast.FunctionDef:
+    """A `lambda` as the `def` that it stands for."""
+    if isinstance(node, ast.FunctionDef):
+        return node
+    definition: Any = ast.parse("def anonymous(): return").body[0]
+    definition.args, definition.body[0].value = node.args, node.body
+    ast.copy_location(definition.body[0], node.body)
+    return ast.copy_location(definition, node)
+
+
+@lru_cache(maxsize=1024)
+def moved_to(function: FunctionType, line: int) -> ast.FunctionDef:
+    """A function as if all of it stood on one line, which then gets its counts and its errors."""
+    definition = copy.deepcopy(find_source(function)[0])
+    for node in ast.walk(definition):
+        vars(node).update(lineno=line, end_lineno=line)
+    return definition

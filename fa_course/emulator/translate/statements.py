@@ -7,12 +7,23 @@ from functools import lru_cache, partial
 from types import FunctionType
 
 from fa_course.emulator.errors import KernelError
+from fa_course.emulator.machine.exceptions import Thrown
 from fa_course.emulator.result import Location
 from fa_course.emulator.translate import flow, iterables
 from fa_course.emulator.translate.advice import SEE_THE_MANUAL
 from fa_course.emulator.translate.assignments import Assignments
 from fa_course.emulator.translate.junctions import RESULT, Junction, converted, describe
-from fa_course.emulator.translate.kinds import INT64, NONE, NOTHING, Kind, Value, forget_value, unify, unsupported
+from fa_course.emulator.translate.kinds import (
+    INT64,
+    NONE,
+    NOTHING,
+    Kind,
+    Nested,
+    Value,
+    forget_value,
+    unify,
+    unsupported,
+)
 from fa_course.emulator.translate.program import FILENAME, Function, Program
 from fa_course.emulator.translate.source import find_source
 
@@ -21,11 +32,20 @@ Loop = ast.For | ast.While
 
 
 @lru_cache(maxsize=256)
-def translate_kernel(function: FunctionType, kinds: tuple[Kind, ...]) -> tuple[Program, Function]:
+def translate_kernel(function: FunctionType, kinds: tuple[Kind, ...], debug: bool = False) -> tuple[Program, Function]:
     """Like Numba, this reads the kernel's global variables only the first time."""
-    program = Program()
-    kernel = Statements(program, function, is_kernel=True).define("kernel", kinds)
-    program.code = compile("\n".join(line for line, _ in program.lines), FILENAME, "exec", optimize=1)
+    program = Program(debug=debug, checks_division={function} if debug else set())
+    translator = Statements(program, function, is_kernel=True)
+    kernel = translator.define("kernel", dict(zip(flow.parameters(translator.definition), kinds, strict=False)))
+    try:
+        program.code = compile("\n".join(line for line, _ in program.lines), FILENAME, "exec", optimize=1)
+    except SyntaxError as error:
+        if not error.msg.startswith("too many"):
+            raise
+        message = "this is nested too deeply for the emulator."
+        raise unsupported(message, "Move a part into a device function.").locate(
+            *program.lines[(error.lineno or 1) - 1][1]
+        ) from None
     return program, kernel
 
 
@@ -37,38 +57,41 @@ def _liveness(definition: ast.FunctionDef) -> flow.Liveness:
 class Statements(Assignments):
     """Translates one function. Methods that return a bool say whether any thread can get past their statement."""
 
-    def __init__(self, program: Program, function: FunctionType, is_kernel: bool = False) -> None:
-        super().__init__(program, function)
+    def __init__(self, program: Program, function: FunctionType | Nested, is_kernel: bool = False) -> None:
+        super().__init__(program, function.function if isinstance(function, Nested) else function)
         self.is_kernel = is_kernel
-        self.definition, source = find_source(function)
-        if source not in program.sources:
-            program.sources.append(source)
+        if isinstance(function, Nested):
+            self.definition, self.nesting = function.definition, function.depth
+            self.location = Location(function.file, self.definition.lineno)
+            self.own_names = flow.assigned(*self.definition.body) | set(flow.parameters(self.definition))
+        else:
+            self.definition, source = find_source(function)
+            if source not in program.sources:
+                program.sources.append(source)
         self.live = _liveness(self.definition)
+        self.captured = self.live.captured
         self.targets: dict[type, Junction] = {}  # where break, continue and return lead
 
-    def translate(self, function: FunctionType, kinds: tuple[Kind, ...]) -> Function:
-        functions, key = self.program.functions, (function, kinds)
-        if any(other[0] is function and result is None for other, result in functions.items()):
-            raise unsupported(f"`{function.__name__}` calls itself.", "Write it as a loop.")
+    def translate(self, function: FunctionType | Nested, kinds: dict[str, Kind]) -> Function:
+        functions, key = self.program.functions, (function, tuple(kinds.items()))
+        if any(other[0] == function and result is None for other, result in functions.items()):
+            name = function.definition.name if isinstance(function, Nested) else function.__name__
+            raise unsupported(f"`{name}` calls itself.", "Write it as a loop.")
         if key not in functions:
             functions[key] = None
             try:
                 functions[key] = Statements(self.program, function).define(f"f{len(functions)}", kinds)
             except KernelError as error:
+                if isinstance(function, Nested) and not function.depth:
+                    raise
                 raise error.called_from(*self.location, self.program.source_line(*self.location)) from None
         translated = functions[key]
         assert translated is not None
         return translated
 
-    def define(self, name: str, kinds: tuple[Kind, ...]) -> Function:
-        parameters = self.definition.args
-        names = [
-            arg.arg
-            for arg in (*parameters.posonlyargs, *parameters.args, parameters.vararg, *parameters.kwonlyargs)
-            if arg
-        ]
-        self.variables = dict(zip(names, kinds, strict=False))
-        with self.suite(f"def {name}(m, {', '.join(f'v_{parameter}' for parameter in names)}):"):
+    def define(self, name: str, kinds: dict[str, Kind]) -> Function:
+        self.variables = dict(kinds)
+        with self.suite(f"def {name}(m, {', '.join(f'v_{parameter}' for parameter in kinds)}):"):
             self.probe("enter", (None, None))
             for parameter, kind in self.variables.items():
                 self.probe("assign", (parameter, kind), f"v_{parameter}")
@@ -100,7 +123,9 @@ class Statements(Assignments):
         return True
 
     def statement(self, node: ast.stmt) -> bool:
-        if isinstance(node, ast.Pass) or (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)):
+        if isinstance(node, ast.Pass | ast.Global) or (
+            isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+        ):
             return True
         outer, self.location = self.location, Location(self.location.file, node.lineno)
         try:
@@ -117,15 +142,15 @@ class Statements(Assignments):
     def _statement(self, node: ast.stmt) -> bool:
         match node:
             case ast.Expr():
-                self.emit(self.expression(node.value).code)
+                self.emit(self.as_it_is(node.value).code)
             case ast.Assign(targets=targets):
-                value = self.expression(node.value)
+                value = self.as_it_is(node.value)
                 value = self.hold(value) if len(targets) > 1 else value
                 for target in targets:
                     self.assign(target, value)
             case ast.AnnAssign():
                 if node.value is not None:
-                    self.assign(node.target, self.expression(node.value))
+                    self.assign(node.target, self.as_it_is(node.value))
             case ast.AugAssign():
                 self.update(node)
             case ast.If():
@@ -135,8 +160,15 @@ class Statements(Assignments):
             case ast.While():
                 return self._loop(node, partial(self._while_turns, node))
             case ast.Return():
-                self._return(NOTHING if node.value is None else self.expression(node.value))
+                self._return(NOTHING if node.value is None else self.as_it_is(node.value))
                 return False
+            case ast.FunctionDef():
+                self.assign(ast.Name(node.name), self.nested(node))
+            case ast.Raise():
+                self._raise(self._thrown(node))
+                return False
+            case ast.Assert():
+                return self._assert(node)
             case ast.Break() | ast.Continue():
                 self.targets[type(node)].arrive()
                 self.emit("m = None")
@@ -156,6 +188,40 @@ class Statements(Assignments):
         else:
             raise unsupported("a kernel cannot return a value.", "Write the result to an array.")
         self.emit("m = None")
+
+    def _constants(self, nodes: Sequence[ast.expr]) -> tuple[object, ...]:
+        """The arguments of an exception."""
+        values = tuple(getattr(self.expression(node).kind, "value", None) for node in nodes)
+        if None in values:
+            raise unsupported("Numba takes only constants in an exception.", "Give a fixed text, and `print` the rest.")
+        return values
+
+    def _thrown(self, node: ast.Raise) -> Thrown:
+        named, args = (node.exc.func, node.exc.args) if isinstance(node.exc, ast.Call) else (node.exc, [])
+        category = getattr(self.expression(named).kind, "value", None) if named and not node.cause else None
+        if not (isinstance(category, type) and issubclass(category, BaseException)):
+            raise unsupported("`raise` takes a class of exceptions in a kernel.", 'Write `raise ValueError("why")`.')
+        return Thrown(category, self._constants(args))
+
+    def _raise(self, thrown: Thrown) -> None:
+        exception = self.program.constant(thrown)
+        if self.program.debug:
+            self.emit(f"exceptions.throw(batch, m.first(), {exception})")
+        elif self.is_kernel:
+            self.emit(f"exceptions.stop(batch, m, {exception}, {self.program.constant(self.location)})")
+        else:
+            self.emit(f"exceptions.refuse(batch, m, {exception})")
+        self.emit("m = None")
+
+    def _assert(self, node: ast.Assert) -> bool:
+        thrown = Thrown(AssertionError, self._constants([node.msg] if node.msg else []))
+        passed = self.temporary("m")
+        self.emit(f"{passed}, m = m.split({self.truth(self.expression(node.test)).code})")
+        with self.suite("if m is not None:"):
+            self._raise(thrown)
+        self.emit(f"m = {passed}")
+        self.cost += 3
+        return True
 
     def _if(self, node: ast.If) -> bool:
         condition = self.truth(self.expression(node.test))
