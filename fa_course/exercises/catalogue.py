@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+from functools import cache
 from pathlib import Path
 
 from .task import Task
@@ -24,15 +25,29 @@ def names() -> list[str]:
     return [task.name for lesson in lessons() for task in tasks_of(lesson)]
 
 
-def find(name: str) -> Task:
-    """The task of that name. Only the files that mention it are imported."""
-    if not isinstance(name, str):
-        raise TypeError(f'name is a {type(name).__name__}: pass the name of an exercise, as in fa.exercise("row_sums")')
+def lesson_of(task: Task) -> str | None:
+    """The number of a task's lesson, or None if it is not one of the course's."""
+    found = _search(task.name)
+    return found[0] if found and found[1].solution == task.solution else None
+
+
+@cache
+def _search(name: str) -> tuple[str, Task] | None:
+    """Only the files that mention the name are imported."""
     for lesson in lessons():
         if f'"{name}"' in (FOLDER / f"lesson_{lesson}.py").read_text(encoding="utf-8"):
             for task in tasks_of(lesson):
                 if task.name == name:
-                    return task
+                    return lesson, task
+    return None
+
+
+def find(name: str) -> Task:
+    """The task of that name."""
+    if not isinstance(name, str):
+        raise TypeError(f'name is a {type(name).__name__}: pass the name of an exercise, as in fa.exercise("row_sums")')
+    if found := _search(name):
+        return found[1]
     close = difflib.get_close_matches(name, names(), n=1)
     advice = f"Did you mean {close[0]!r}?" if close else f"The exercises are {', '.join(names())}."
     raise ValueError(f"There is no exercise called {name!r}. {advice}")

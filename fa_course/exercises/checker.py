@@ -12,12 +12,12 @@ from fa_course.emulator import KernelError, Trace
 from fa_course.emulator.machine.sync import FROM_ABSENT_LANE
 from fa_course.hardware import Kernel
 
-from .slips import first_gap, slips
+from . import answer, catalogue, taught
+from .slips import misused_call, slips
 from .task import Budget, Run, Task, describe
 from .trial import LaunchRule, Trial
 from .verdict import Line, Reading, Verdict
 
-COURSE = Path(__file__).parent.parent
 SHAPE_FAULTS = ("unwritten", "nan", "wrong", "out_of_bounds", "uninitialized")
 FAILING_WARNINGS = ("float64", "wont_compile")
 UNDEFINED_VALUES = (30_000, -30_000)  # far from the data, and within float16
@@ -30,17 +30,21 @@ def judge(task: Task, kernel: Kernel, launch: LaunchRule | None = None) -> Verdi
     if verdict is None:
         verdict = _judge(task, kernel, task.launch if launch is None else launch)
         wrong = verdict.cause not in ("passed", "budget", "float64", "wont_compile")
-        if wrong and (gap := first_gap(kernel)):
+        if wrong and (gap := answer.first_gap(kernel)):
             advice = "Replace each `...` with your code and run the cell again. There are hints below."
             verdict = Verdict(
                 "unsolved", "The kernel still has a gap to fill.", advice, _line(*gap), trace=verdict.trace
             )
+        elif verdict.cause == "unsupported" and (misuse := misused_call(kernel)):
+            verdict = Verdict("unsupported", misuse[1], line=_line(*misuse[0]))
         elif wrong:
-            verdict.notes[:0] = slips(kernel)
+            verdict.notes[:0] = slips(task, kernel, verdict.cause)
+        if verdict.cause != "budget" and (lesson := catalogue.lesson_of(task)):
+            taught.keep_to_lesson(verdict, lesson, answer.words(kernel))
     verdict.exercise = task.name
     if verdict.trace:
-        verdict.notes += [*_warnings(verdict.trace), *_printed(verdict.trace)]
-    verdict.notes = [note for note in dict.fromkeys(verdict.notes) if verdict.advice not in note or not verdict.advice]
+        verdict.notes += [*_warnings(verdict.trace, verdict.cause), *_printed(verdict.trace)]
+    verdict.notes = list(dict.fromkeys(verdict.notes))
     return verdict
 
 
@@ -80,28 +84,29 @@ def _judge(task: Task, kernel: Kernel, launch: LaunchRule) -> Verdict:
             return _in_context(outcome, trial, example)
         runs.append(Run(outcome, trial.sizes, dict(zip(task.parameters, names, strict=True))))
     traces = [run.trace for run in runs]
-    verdict = _warned(traces, "wont_compile")
+    verdict = _warned(kernel, traces, "wont_compile")
     if verdict is None:
-        verdict = _in_float64(task, traces)
+        verdict = _in_float64(task, kernel, traces)
     if verdict is None:
         verdict = _costs(task.budgets, runs)
-    verdict.notes += [note for trace in traces for note in _warnings(trace)]
+    verdict.notes += [note for trace in traces for note in _warnings(trace, verdict.cause)]
     return verdict
 
 
-def _warned(traces: list[Trace], kind: str) -> Verdict | None:
+def _warned(kernel: Kernel, traces: list[Trace], kind: str) -> Verdict | None:
     """The first warning of a kind, as a verdict."""
     for trace in traces:
         for warning in trace.warnings:
             if warning.kind == kind:
-                line = _line_of(trace, warning.file, warning.line)
+                call = answer.caller(kernel, warning.file, warning.line)
+                line = _line(*call) if call else _line_of(trace, warning.file, warning.line)
                 return Verdict(kind, _sentence(warning.message), warning.fix, line, trace=trace)
     return None
 
 
-def _in_float64(task: Task, traces: list[Trace]) -> Verdict | None:
+def _in_float64(task: Task, kernel: Kernel, traces: list[Trace]) -> Verdict | None:
     """An accident always fails. A cast says that float64 is meant, which will do unless float32 is the point."""
-    accident = _warned(traces, "float64")
+    accident = _warned(kernel, traces, "float64")
     if accident is None and task.float32_only and traces[0].widenings:
         message = "This line turns a float32 into a float64, and the exercise asks for float32 throughout."
         line = _line_of(traces[0], *traces[0].widenings[0])
@@ -113,7 +118,7 @@ def _outcome(trial: Trial, kernel: Kernel, launch: LaunchRule, names: list[str])
     """A shuffle may read a lane that takes no part, as long as the result is the same whatever it gets from there."""
     outcome = _attempt(trial, kernel, launch, names)
     trace = outcome.trace if isinstance(outcome, Verdict) else outcome
-    undefined = _warned([trace], "inactive_lane") if trace else None
+    undefined = _warned(kernel, [trace], "inactive_lane") if trace else None
     if undefined is None:
         return outcome
     if isinstance(outcome, Verdict):
@@ -137,13 +142,24 @@ def _attempt(trial: Trial, kernel: Kernel, launch: LaunchRule, names: list[str])
     try:
         trace = emulator.trace(kernel)[configuration](*trial.args)
     except KernelError as error:
-        line = _line(error.file, error.line, error.source) if error.kind != "launch" else None
-        return Verdict(error.kind, _sentence(error.message), error.fix, line)
+        return _stopped(error)
     except Exception as error:  # Run All must go on, even past a kernel that the emulator cannot explain
         message = f"The emulator stopped with {type(error).__name__}: {error}."
         return Verdict("unsupported", message, "docs/emulator.md lists what a kernel may use.")
     fault = trial.fault(names, trace)
     return trace if fault is None else replace(fault, trace=trace, line=_store(trace, fault, trial, names))
+
+
+def _stopped(error: KernelError) -> Verdict:
+    """An error inside one of the course's device functions is shown at the learner's line that led there."""
+    chain = [line for call in (*error.calls, (error.file, error.line, error.source)) if (line := _line(*call))]
+    verdict = Verdict(error.kind, _sentence(error.message), error.fix)
+    if chain and error.kind != "launch":
+        *outer, verdict.line = [line for line in chain if not line.file] or chain[-1:]
+        verdict.notes = [f"It was called from line {line.number}: `{line.text}`" for line in reversed(outer)]
+        if (inner := chain[-1]) != verdict.line:
+            verdict.notes.append(f"That call reaches line {inner.number} of {inner.file}: `{inner.text}`")
+    return verdict
 
 
 def _same_data_in_example_shape(trial: Trial, example: Trial) -> Trial | None:
@@ -161,12 +177,12 @@ def _same_data_in_example_shape(trial: Trial, example: Trial) -> Trial | None:
 def _in_context(fault: Verdict, trial: Trial, example: Trial) -> Verdict:
     """Say which case failed."""
     if trial is example:
-        return replace(fault, notes=[f"This was the example: {describe(trial.sizes)}."])
+        return replace(fault, notes=[*fault.notes, f"This was the example: {describe(trial.sizes)}."])
     message = f"It is right for {describe(example.sizes)}, but not for {describe(trial.sizes)}.\n{fault.message}"
     if fault.kind not in SHAPE_FAULTS or trial.shapes == example.shapes:
         return replace(fault, message=message)
     note = "Take sizes from the arrays' `shape`, and remember that they need not be multiples of a warp or a block."
-    return replace(fault, kind="shape", message=message, notes=[note])
+    return replace(fault, kind="shape", message=message, notes=[*fault.notes, note])
 
 
 def _costs(budgets: Sequence[Budget], runs: list[Run]) -> Verdict:
@@ -197,8 +213,9 @@ def _store(trace: Trace, fault: Verdict, trial: Trial, names: list[str]) -> Line
     return None
 
 
-def _warnings(trace: Trace) -> list[str]:
-    return [f"Line {w.line}: {w.message} {w.fix}" for w in trace.warnings if w.kind not in FAILING_WARNINGS]
+def _warnings(trace: Trace, cause: str) -> list[str]:
+    """Those that are not the verdict itself, now or later."""
+    return [f"Line {w.line}: {w.message} {w.fix}" for w in trace.warnings if w.kind not in (cause, *FAILING_WARNINGS)]
 
 
 def _printed(trace: Trace) -> list[str]:
@@ -213,7 +230,7 @@ def _line_of(trace: Trace, file: str, line: int) -> Line | None:
 
 def _line(file: str, line: int, text: str) -> Line | None:
     """A cell's file has another name on every run, so only the course's own files are named."""
-    return Line(line, text.strip(), Path(file).name if Path(file).is_relative_to(COURSE) else "") if text else None
+    return Line(line, text.strip(), Path(file).name if answer.in_course(file) else "") if text else None
 
 
 def _sentence(text: str) -> str:
