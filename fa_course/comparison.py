@@ -3,14 +3,15 @@
 import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from . import ops
 from .bench import Results
-from .bench.suites import api, selection
+from .bench.suites import api, estimated, selection
 from .bench.timing import sizing
 from .emulator import KernelError, Trace
+from .estimator import Estimate
 from .hardware import backend
 from .kernels.step import FallbackWarning, Step
 from .ops import Case, Error, Operation, dispatch
@@ -43,6 +44,7 @@ class Column:
     fault: str | None
     trace: Trace | None
     report: Any = None  # a `CompilerReport`, or a `MissingReport`
+    estimate: Estimate | None = None  # where its time is one
 
     @property
     def right(self) -> bool:
@@ -104,9 +106,14 @@ class Comparison:
 
     def _times(self) -> Iterator[tuple[str, list[Cell]]]:
         rows = [self.times[c.step.name] if c.step.name in self.times else None for c in self.columns]
-        yield "ms", _bars([row.ms if row else None for row in rows], "{:.3g}")
+        guessed = any(row and row.origin == "estimated" for row in rows)
+        yield "ms" + ", estimated" * guessed, _bars([row.ms if row else None for row in rows], "~" * guessed + "{:.3g}")
         if (last := rows[-1]) and any(rows[:-1]):
-            yield f"speed over {last.name}", [Cell(f"{last.ms / row.ms:.2f}x" if row else "") for row in rows]
+            yield (
+                f"speed over {last.name}",
+                [Cell(f"{'~' * guessed}{last.ms / row.ms:.2f}x" if row else "") for row in rows],
+            )
+        yield "bottleneck", [Cell(column.estimate.bottleneck if column.estimate else "") for column in self.columns]
 
     def _notes(self) -> Iterator[str]:
         for column in self.columns:
@@ -118,6 +125,7 @@ class Comparison:
         if lacking := [c.step.name for c in self.columns if c.right and c.report is not None and not c.report]:
             yield f"Registers of {', '.join(lacking)}: they take NVIDIA's compiler. See `fa-course doctor`."
         yield from [f"Times: {self.times.caption}."] * bool(self.times)
+        yield from self.times.notes
         yield from (f"No time for {row.name}: {row.note}." for row in self.times.missing)
 
     def __repr__(self) -> str:
@@ -154,7 +162,10 @@ def compare(*steps: Step | str, shape: Any = None, precision: str | None = None,
     known = recorded_reports(wanted, heat.case) if backend() == "emulator" else {}
     columns = tuple(_column(operation, step, wanted[step], traced, heat.case, known.get(step)) for step in wanted)
     right = tuple(entry for entry in heat.entries if any(c.right and c.step.name == entry.name for c in columns))
-    times = api.run([heat._replace(entries=right)]) if right else Results()
+    times = api.run([heat._replace(entries=right)], alike=True) if right else Results()
+    explained = {row.name for row in times if row.origin == "estimated"}
+    estimates = {entry.name: estimated.estimate_of(heat, entry) for entry in right if entry.name in explained}
+    columns = tuple(replace(column, estimate=estimates.get(column.step.name)) for column in columns)
     return Comparison(columns, times, " and ".join(dict.fromkeys(precisions.values())), traced, heat.case)
 
 

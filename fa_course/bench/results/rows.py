@@ -234,15 +234,24 @@ class Results:
         return Results(tuple(filter(keep, self)), tuple(filter(keep, self.missing)), self.notes, beside)
 
     def speedups(self, name: str, baseline: str) -> list[tuple[Measurement, float]]:
-        """Each row of `name`, and how many times faster it is than `baseline` on the same problem."""
+        """Each row of `name`, and how many times faster it is than `baseline` on the same problem.
+
+        An estimate is compared only with an estimate: one of the other row, if `beside` has it.
+        """
         others = self._named(baseline)
         pairs = []
         for row in self._named(name):
             rivals = [other for other in others if (other.ladder, other.case) == (row.ladder, row.case)]
             if rivals:
-                rival = next((other for other in rivals if other.precision == row.precision), rivals[0])
-                pairs.append((row, rival.ms / row.ms))
+                both = [row, next((other for other in rivals if other.precision == row.precision), rivals[0])]
+                if any(one.origin == "estimated" for one in both):
+                    both = [twin for one in both if (twin := self._as_estimate(one))]
+                pairs += [(both[0], both[1].ms / both[0].ms)] if len(both) == 2 else []
         return pairs
+
+    def _as_estimate(self, row: Measurement) -> Measurement | None:
+        same = (o for o in (row, *self.beside) if (o.name, o.precision, o.case) == (row.name, row.precision, row.case))
+        return next((other for other in same if other.origin == "estimated"), None)
 
     def speedup(self, name: str, baseline: str) -> float:
         """How many times faster `name` is than `baseline`: a geometric mean over the problems of both, or NaN."""

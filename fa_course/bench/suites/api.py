@@ -1,4 +1,4 @@
-"""`fa.benchmark` and `fa.ceilings`: measured on this machine's GPU, or else looked up in what was recorded."""
+"""`fa.benchmark` and `fa.ceilings`: measured on this machine's GPU, or else recorded, or else estimated."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,7 +10,7 @@ from fa_course.bench.results.rows import Ceilings, Measurement, Results
 from fa_course.bench.results.tables import problem
 from fa_course.hardware import backend
 
-from . import recorded
+from . import estimated, recorded
 from .progress import progress
 from .selection import Heat, key_of, select, with_predecessors
 
@@ -34,8 +34,9 @@ def benchmark(
     `shape` is one shape or a list, and `name` is one of the ladder's named benchmarks. `peers` is True, False or a list
     of names. Other keywords are the options of the ladder's function, such as `causal=True`.
 
-    What this process has measured is not measured again, unless `fresh` is set. A row that has no time, such as one
-    whose shape was not recorded, says why and has an `ms` of NaN.
+    What this process has measured is not measured again, unless `fresh` is set. With no GPU, a step that has no
+    recorded time gets an estimate, and so do all the steps beside one of your own.
+    A row with no time says why, and its `ms` is NaN.
     """
     results = run(select(ladder, steps, shape, name, peers, precision, options), fresh)
     for line in unrecorded_advice(results):
@@ -43,10 +44,10 @@ def benchmark(
     return results
 
 
-def run(heats: Sequence[Heat], fresh: bool = False, folder: Path | None = None) -> Results:
-    """The rows of some heats of one ladder: measured if there is a GPU, and looked up if not."""
+def run(heats: Sequence[Heat], fresh: bool = False, folder: Path | None = None, alike: bool = False) -> Results:
+    """The rows of some heats of one ladder: measured if there is a GPU, and else looked up or estimated."""
     if backend() != "gpu":
-        return recorded.look_up(heats, recorded.read(heats[0].ladder, folder))
+        return estimated.look_up(heats, recorded.read(heats[0].ladder, folder), alike)
     from . import measure
 
     if needed := [with_predecessors(heat) for heat in heats if fresh or not _remembered(heat)]:

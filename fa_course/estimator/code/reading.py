@@ -1,0 +1,116 @@
+"""Runs a translated kernel on symbols, and gives its instructions."""
+
+import ast
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from fa_course.emulator.translate.program import Program
+from fa_course.runtime.layout import View
+
+from .. import translated
+from ..translated import expression, statement
+from .arrays import Facts, Memories, Ref
+from .control import Control, Mask
+from .graph import Graph, Loop, Scope
+from .library import Library
+from .values import kind_of, symbol
+
+
+@dataclass(frozen=True)
+class Code:
+    body: Loop
+    scopes: list[Scope]
+    widths: dict[tuple[int, str, str], int]  # of the sites whose neighbouring accesses are merged
+    in_memory: bool  # whether a local array is in memory, and not in registers
+
+
+class _Rewriter(ast.NodeTransformer):
+    """Hands loops, tallies and changes of mask to a `Control`."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        unset = set(translated.variables(node)) - {arg.arg for arg in node.args.args}
+        self.generic_visit(node)
+        node.body.insert(0, statement(" = ".join([*sorted(unset), "None"]), node))
+        return node
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST:
+        tally = translated.tally_of(node)
+        return node if tally is None else statement(f"m = control.count({tally}, m)", node)
+
+    def visit_Assign(self, node: ast.Assign) -> Any:
+        names = [part.id for part in ast.walk(node.targets[0]) if isinstance(part, ast.Name)]
+        return [node, statement("control.enter(m)", node)] if "m" in names else node
+
+    def visit_For(self, node: ast.For) -> Any:
+        name, length, test = f"loop{node.lineno}", translated.length_of(node), translated.comparison_of(node)
+        changed = "".join(f"{variable}, " for variable in translated.variables(*node.body))
+        hinted = "unroll(" in self.program.source_line(*self.program.lines[node.lineno - 1][1])
+        self.generic_visit(node)
+        if length is None:
+            node.iter = expression(f"{name}.until(lambda: {ast.unparse(test) if test else None})", node)
+        elif isinstance(node.target, ast.Tuple):  # the turn, and the threads that are still inside
+            node.iter = expression(f"((turn, None) for turn in {name}.counted({length}))", node)
+        else:
+            node.iter = expression(f"{name}.counted({length})", node)
+        top, bottom = f"m, {changed} = {name}.top(m, {changed})", f"{name}.bottom({changed})"
+        node.body = [statement(top, node), *node.body, statement(bottom, node)]
+        opening = statement(f"{name} = control.loop({node.lineno}, m, {hinted})", node)
+        return [opening, node, statement(f"m = {name}.leave(m)", node)]
+
+
+def read(program: Program, name: str, arguments: Mapping[str, Any], most_threads: int) -> Code:
+    """`arguments` matter only for their types. An array is a `View`."""
+    code, facts = translated.rewritten(program, _Rewriter(program)), Facts()
+    for final in (False, True):
+        graph = Graph()
+        memories = Memories(graph, facts)
+        control = Control(memories)
+        namespace = Library(program, control).namespace() | {"threads": _threads(graph, most_threads)}
+        exec(code, namespace)
+        values = [_parameter(memories, *argument) for argument in arguments.items()]
+        with np.errstate(all="ignore"):
+            namespace[name](Mask(control, graph.scope), *values)
+        if final:
+            break
+        facts.read_only = {(key, space) for key in control.keys for space in ("global", "shared")} - memories.written
+        if not facts.read_only and not facts.in_memory:
+            break
+    graph.drop_unused()
+    return Code(graph.body, graph.scopes, memories.merge_neighbours(), bool(facts.in_memory))
+
+
+def _threads(graph: Graph, most: int) -> SimpleNamespace:
+    def given(low: int, *highs: int) -> tuple[Any, ...]:
+        return tuple(symbol(graph, graph.given("int", (low, high))) for high in highs)
+
+    blocks = 2**31 - 1, 65535, 65535
+    return SimpleNamespace(
+        thread_index=given(0, most - 1, most - 1, 63),
+        block_index=given(0, *blocks),
+        block=given(1, most, most, 64),
+        grid=given(1, *blocks),
+        lane=given(0, 31)[0],
+        exit=lambda location, mask: None,
+    )
+
+
+def _parameter(memories: Memories, name: str, value: Any) -> Any:
+    graph = memories.graph
+
+    def unknown() -> Any:
+        return symbol(graph, graph.given("int", (-math.inf, math.inf)))
+
+    if isinstance(value, tuple):
+        return tuple(_parameter(memories, f"{name}[{i}]", item) for i, item in enumerate(value))
+    if isinstance(value, View):
+        array = Ref(memories, "global", name, value.dtype, tuple(unknown() for _ in value.shape), unknown())
+        return array if value.contiguous else array.but(strides=tuple(unknown() for _ in value.shape))
+    return None if value is None else symbol(graph, graph.given(*kind_of(np.asarray(value).dtype)))

@@ -1,0 +1,2 @@
+class CannotEstimate(ValueError):
+    """No fair estimate can be made of a launch. The message says why."""

@@ -1,0 +1,42 @@
+"""How many registers a thread needs: the most values that are alive at once."""
+
+import numpy as np
+
+from .code.graph import Loop, Node
+
+SPARE = 12  # for addresses and the insides of library functions
+
+
+def registers(body: Loop) -> int:
+    order: list[Node] = []
+    ends: dict[Loop, int] = {}
+
+    def walk(loop: Loop) -> None:
+        for item in loop.items:
+            walk(item) if isinstance(item, Loop) else order.append(item)
+        ends[loop] = len(order)
+
+    walk(body)
+    born = {node: position for position, node in enumerate(order)}
+    last = dict(born)
+    for position, node in enumerate(order):
+        for source in node.inputs if node.op != "part" else ():
+            # A value from outside a loop is needed on every turn, and one that comes round is needed to the turn's end.
+            outer = next((loop for loop in node.loops if loop not in source.loops), None)
+            if node.op == "carried":
+                until = position if born[source] < position else ends[node.loops[-1]]
+            else:
+                until = ends[outer] if outer else position
+            while source.op == "part" and source.inputs and source.inputs[0].op != "mma":
+                if source.inputs[0].op == "load" and source.inputs[0].words > 1:
+                    source = source.inputs[0]
+                    break
+                last[source] = born[source]
+                source = source.inputs[0]
+            last[source] = max(last[source], until)
+    change = np.zeros(len(order) + 2)
+    for node, until in last.items():
+        words = 1 if node.op == "part" else 0 if node.op == "mma" else node.words
+        change[born[node]] += words
+        change[until] -= words
+    return int(change.cumsum().max()) + SPARE
