@@ -80,9 +80,9 @@ def _remembered(wanted: Heat) -> list[Measurement]:
 def unrecorded_advice(results: Results, folder: Path | None = None) -> list[str]:
     """What was asked for and not recorded, and what could be asked for instead."""
     rows = [row for row in results.missing if row.note == recorded.NOT_RECORDED]
+    rows = [row for row in rows if row.kind == "step"] or rows * all(row.origin != "estimated" for row in results)
     if not rows:
         return []
-    rows = [row for row in rows if row.kind == "step"] or rows
     names = list(dict.fromkeys(row.name for row in rows))
     asked = ", ".join(dict.fromkeys(map(problem, rows)))
     known = list(dict.fromkeys(map(problem, recorded.read(rows[0].ladder, folder).filter(names[0]))))

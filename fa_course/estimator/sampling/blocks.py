@@ -1,7 +1,7 @@
 """Which blocks are emulated, and how many blocks each of them stands for."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
