@@ -10,10 +10,11 @@ import numpy as np
 
 from fa_course.emulator.errors import KernelError
 from fa_course.emulator.machine.threads import Dim3
-from fa_course.emulator.translate.kinds import DTYPES, NONE, ArrayKind, GeneratorsKind, Kind, TupleKind
+from fa_course.emulator.translate.kinds import DTYPES, NONE, ArrayKind, GeneratorsKind, Kind, MapKind, TupleKind
 from fa_course.emulator.translate.program import Program
 from fa_course.emulator.translate.registry import scalar_kind
 from fa_course.hardware import Device
+from fa_course.hardware.hopper.tiles import TensorMap, map_fault
 
 LARGEST = {"grid": (2**31 - 1, 65535, 65535), "block": (1024, 1024, 64)}
 MOST_THREADS = 1024
@@ -72,6 +73,11 @@ def check_resources(program: Program, dynamic_bytes: int, device: Device) -> Non
             f"the {device.name} has {device.shared_bytes_per_block:,}."
         )
         raise KernelError("launch", message, "Use smaller tiles.")
+    if program.hopper_primitives and device.compute_capability != (9, 0):
+        message = f"the {device.name} lacks Hopper's {', '.join(program.hopper_primitives)}, which this kernel calls."
+        raise KernelError(
+            "launch", message, "Only the H100 and the H200 have them. The emulator's own device is an H100."
+        )
     if program.uses_tensor_cores and not device.has_tensor_cores:
         raise KernelError(
             "launch", f"the {device.name} lacks the tensor cores that this kernel uses.", "Use plain loops."
@@ -90,12 +96,24 @@ def bind(function: FunctionType, args: tuple[Any, ...]) -> dict[str, Any]:
     return dict(bound.arguments)
 
 
+def _map_kind(name: str, value: TensorMap, arrays: dict[str, np.ndarray]) -> MapKind:
+    kind, array = kind_of(name, value.array, arrays), value.array
+    if not isinstance(kind, ArrayKind) or not _is_whole(value.rows):
+        raise KernelError("launch", f"the TensorMap `{name}` takes an array and a whole number of rows.")
+    if fault := map_fault(array.shape, array.strides, array.itemsize, 0, value.rows):
+        message = f"cannot make the TensorMap `{name}` of an array of shape {array.shape}: {fault}."
+        raise KernelError("launch", message, "Use smaller tiles, or copy the array into one with dense, padded rows.")
+    return MapKind(kind.dtype, kind.ndim, kind.origins)
+
+
 def kind_of(name: str, value: Any, arrays: dict[str, np.ndarray]) -> Kind:
     """An argument's type. Arrays, also those inside tuples, are entered in `arrays`."""
     if (scalar := scalar_kind(value)) is not None:
         return scalar
     if value is None:
         return NONE
+    if isinstance(value, TensorMap):
+        return _map_kind(name, value, arrays)
     if isinstance(value, tuple):
         items = tuple(kind_of(f"{name}[{i}]", item, arrays) for i, item in enumerate(value))
         return TupleKind(items, getattr(value, "_fields", ()))

@@ -61,6 +61,15 @@ class Counters:
     shared_atomic_wavefronts: int = 0  # the most lanes in one bank: lanes on one word take turns too
     shared_atomic_bytes: int = 0
     shared_atomic_collisions: int = 0
+    tile_copies: int = 0  # by Hopper's copy engine, in and out
+    tile_load_sectors: int = 0  # these four are part of the global ones, though no thread makes a request for them
+    tile_load_bytes: int = 0  # inside the array: the zeros beyond its edges are not read
+    tile_store_sectors: int = 0
+    tile_store_bytes: int = 0
+    products: int = 0  # started, one for each warpgroup; their arithmetic is part of `mmas`
+    product_shared_bytes: int = 0  # that those read; not part of `shared_load_bytes`
+    barrier_waits: int = 0  # wait_phase, once for each warp
+    group_barriers: int = 0  # sync_group, once for each group that passes it
 
     @property
     def shared_load_conflicts(self) -> int:
@@ -80,12 +89,12 @@ class Counters:
     @property
     def load_sectors_per_request(self) -> float:
         """4 when a warp loads 32 neighbouring float32, 32 when they are scattered; 0 with no loads."""
-        return self.global_load_sectors / max(self.global_load_requests, 1)
+        return (self.global_load_sectors - self.tile_load_sectors) / max(self.global_load_requests, 1)
 
     @property
     def store_sectors_per_request(self) -> float:
         """Like `load_sectors_per_request`, for stores."""
-        return self.global_store_sectors / max(self.global_store_requests, 1)
+        return (self.global_store_sectors - self.tile_store_sectors) / max(self.global_store_requests, 1)
 
     @property
     def global_bytes_moved(self) -> int:

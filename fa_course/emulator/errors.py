@@ -10,7 +10,16 @@ from typing import Any, Literal, NamedTuple
 from fa_course.emulator.inspectable import Inspectable
 
 ErrorKind = Literal[
-    "race", "out_of_bounds", "uninitialized", "barrier", "misaligned", "launch", "limit", "unsupported", "exception"
+    "race",
+    "out_of_bounds",
+    "uninitialized",
+    "barrier",
+    "deadlock",
+    "misaligned",
+    "launch",
+    "limit",
+    "unsupported",
+    "exception",
 ]
 WarningKind = Literal["float64", "early_return", "inactive_lane", "wont_compile", "exception", "not_finite"]
 

@@ -8,7 +8,7 @@ import traceback
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
-from types import FunctionType
+from types import FrameType, FunctionType
 from typing import Any, Literal
 
 import numpy as np
@@ -17,9 +17,10 @@ from fa_course.emulator import arguments, signatures
 from fa_course.emulator.debug.calls import calls
 from fa_course.emulator.debug.recording import Recording
 from fa_course.emulator.debug.saved import with_arrays
-from fa_course.emulator.errors import KernelError
+from fa_course.emulator.errors import Call, KernelError
 from fa_course.emulator.machine.batch import Batch, SharedLayout
 from fa_course.emulator.machine.budget import DEFAULT_LIMIT, LIMIT_VARIABLE, Budget
+from fa_course.emulator.machine.hopper.block import Block, Setup, starting_registers
 from fa_course.emulator.machine.masks import WARPS_SHIFT
 from fa_course.emulator.machine.memory import global_memories
 from fa_course.emulator.machine.numbers import wrap
@@ -29,6 +30,7 @@ from fa_course.emulator.result import Counters, LaunchInfo, Location, Trace
 from fa_course.emulator.translate.registry import is_debugged
 from fa_course.emulator.translate.statements import translate_kernel
 from fa_course.hardware import EMULATED, Device
+from fa_course.hardware.hopper import TensorMap
 from fa_course.hardware.no_gpu import advise_in_notebooks
 
 # A batch is big enough to spread the cost of Python over many threads, and small enough to stay near the CPU's caches.
@@ -133,7 +135,7 @@ class Launch:
         program, self.kernel = translate_kernel(tracer.function, kinds, is_debugged(tracer.kernel))
         arguments.check_resources(program, dynamic_bytes, tracer.device)
         self.program, self.code = program, program.code
-        self.serial = False  # whether to run one block at a time
+        self.serial = False  # whether to run one block at a time, or with Hopper's primitives one warp
         self.observers: list[Callable[[Batch], None]] = []  # each is told of a batch before it runs
         self.info = LaunchInfo(tracer.function.__name__, grid, block, program.static_shared_bytes + dynamic_bytes)
 
@@ -147,6 +149,7 @@ class Launch:
         except MemoryError:
             raise KernelError("limit", "the arrays are too big to check for races.", "Use smaller arrays.") from None
         self.recorder = Recorder(self.budget)
+        self.hopper = Setup(starting_registers(tracer.kernel, tracer.device), self._calls)
         self.tallies = [0] * program.tallies
         self.namespace: dict[str, Any] = program.namespace | {"n": self.tallies, "budget": self.budget}
         for (location, _, operation), number in program.sites.items():
@@ -180,11 +183,12 @@ class Launch:
             BATCH_SHARED_ELEMENTS // max(self.layout.block_bytes >> self.layout.shift, 1),
             BATCH_LOCAL_ELEMENTS // max(self.program.local_elements * threads, 1),
         )
-        batches = -(-blocks // max(most, 1))
+        batches = blocks if self.program.hopper_primitives else -(-blocks // max(most, 1))
         return -(-blocks // batches)
 
     def _run_batch(self, threads: Threads) -> None:
-        batch = Batch(threads, self.layout, self.recorder)
+        parts = threads, self.layout, self.recorder
+        batch = Block(*parts, self.hopper, self.serial) if self.program.hopper_primitives else Batch(*parts)
         for observer in self.observers:
             observer(batch)
         self.namespace.update(threads=threads, batch=batch, memo=threads.memo.apply)
@@ -192,11 +196,13 @@ class Launch:
         self.budget.operations += self.kernel.cost
         values = [self._value(batch, name, value) for name, value in self.arguments.items()]
         try:
-            self.namespace[self.kernel.name](threads.everyone, *values)
+            batch.run(self.namespace, self.namespace[self.kernel.name], values)
         finally:
             threads.memo.entries.clear()  # its masks refer to it, which would keep its vectors alive
 
     def _value(self, batch: Batch, name: str, value: Any) -> Any:
+        if isinstance(value, TensorMap):
+            return self._value(batch, name, value.array), int(value.rows)
         if isinstance(value, tuple):
             return tuple(self._value(batch, f"{name}[{i}]", item) for i, item in enumerate(value))
         if isinstance(value, np.ndarray):
@@ -204,6 +210,9 @@ class Launch:
         if isinstance(value, float | complex):
             return np.array(value)[()]
         return wrap(int(value)) if isinstance(value, int | np.integer) and not isinstance(value, bool) else value
+
+    def _calls(self, frame: FrameType | None) -> list[Call]:
+        return calls(self.program, reversed(list(traceback.walk_stack(frame))))
 
     def _locate(self, error: KernelError) -> KernelError:
         """Give an error the lines of the kernel and of the device functions that were running."""

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from fa_course.hardware.hopper import LINE
+from fa_course.hardware.hopper.tiles import map_fault
 
 from . import driver
 from .layout import ALIGNMENT, Shape
 
 ARCHITECTURE = "sm_90a"  # code for it runs on no later GPU
 MAP_BYTES = 128
-MOST_ROWS, MOST_AXES = 256, 5
 NO_HEADERS = "CUTLASS's headers, which come with the course's `hopper` extra"
 
 
@@ -43,16 +43,6 @@ def compile_shims(source: str) -> bytes:
         include_path=[*map(str, folders)],
     )
     return bytes(Program(source, "c++", options).compile("ltoir").code)
-
-
-def map_fault(shape: Shape, strides: Shape, itemsize: int, pointer: int, rows: int) -> str | None:
-    """Why the copy engine would refuse a tensor map, or None."""
-    if not 2 <= len(shape) <= MOST_AXES or not 1 <= rows <= MOST_ROWS:
-        return f"it takes 2 to {MOST_AXES} axes and 1 to {MOST_ROWS} rows a tile, not {len(shape)} and {rows}"
-    outer = [stride for n, stride in zip(shape[:-1], strides, strict=False) if n > 1]
-    if pointer % ALIGNMENT or strides[-1] != itemsize or any(stride % ALIGNMENT or stride < 0 for stride in outer):
-        return f"each row must be dense and start on a multiple of {ALIGNMENT} bytes, and the strides are {strides}"
-    return None
 
 
 @lru_cache(maxsize=1024)

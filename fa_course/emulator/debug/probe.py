@@ -38,6 +38,7 @@ class Probe:
 
     def start_batch(self, batch: Batch) -> None:
         self.threads = batch.threads
+        batch.stacks += self.frames, self.masks
         self.turns = np.zeros(self.threads.size, np.int64)
 
     def enter(self, _: int, mask: Mask) -> None:

@@ -39,10 +39,10 @@ class Recording:
         try:
             try:
                 trace = launch.run()
-            except Endless as error:
-                if not waiting.polls(launch.recorder, launch.program.source_line, error) or launch.grid == (1, 1, 1):
+            except KernelError as error:
+                if not _may_end_serially(launch, error):
                     raise
-                for array, copy in pairs:  # a block may be waiting for a lock that another of its batch holds
+                for array, copy in pairs:
                     if array.flags.writeable:
                         array[...] = copy
                 launch = self.start(args)
@@ -99,6 +99,13 @@ class Recording:
     def __reduce__(self) -> tuple[Any, ...]:
         """A kernel cannot be pickled, and its trace can."""
         return Recording, (_lost,)
+
+
+def _may_end_serially(launch: "Launch", error: KernelError) -> bool:
+    """A block may be waiting for a lock that another of its batch holds, or a warp for another of its warpgroup."""
+    if isinstance(error, Endless):
+        return bool(waiting.polls(launch.recorder, launch.program.source_line, error)) and launch.grid != (1, 1, 1)
+    return error.kind == "deadlock"
 
 
 def _lost(args: tuple[Any, ...]) -> "Launch":

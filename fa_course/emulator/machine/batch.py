@@ -51,6 +51,10 @@ class Batch:
         self.bases = threads.slot * layout.block_bytes
         self.copies = Copies(threads)
         self.new_array: Callable[..., Array] = Array
+        self.stacks: list[list[Any]] = [recorder.budget.loops]  # that grow with the calls and loops under way
+
+    def run(self, namespace: dict[str, Any], kernel: Callable[..., None], values: list[Any]) -> None:
+        kernel(self.threads.everyone, *values)
 
     def shared(self, start: int, shape: Index, dtype: np.dtype) -> Array:
         label = Label("shared memory", shape, contiguous_strides(shape, dtype.itemsize), dtype, start)

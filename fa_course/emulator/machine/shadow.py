@@ -44,9 +44,13 @@ def _plainly_ordered(earlier: int, me: int, barrier_time: int, syncwarp_time: in
 def _otherwise_ordered(
     earlier: int, me: int, thread: int, clocks: np.ndarray, met: np.ndarray, fences: np.ndarray
 ) -> bool:
-    """Ordered by a syncwarp of some lanes only, or by a threadfence followed by an atomic."""
+    """Ordered by a syncwarp of some lanes only, or by a threadfence followed by an atomic.
+
+    `met` has a column for each lane of the warp, or with Hopper's barriers for each thread of the block.
+    """
     who, time = earlier & WHO, earlier >> TIME_SHIFT
-    if who ^ me < 32 and time < met[thread, who & 31]:
+    reach = 32 if met.shape[1] == 32 else 1 << BLOCK_SHIFT
+    if who ^ me < reach and time < met[thread, who & (reach - 1)]:
         return True
     time = 0 if earlier >> ATOMIC_SHIFT & 1 else time  # the atomic that signals comes after its fence
     return clocks[thread >> 5, USED_ATOMIC] != 0 and time < fences[who >> BLOCK_SHIFT]

@@ -67,7 +67,7 @@ def bits(lanes: ndarray) -> ndarray:
     return np.packbits(lanes, bitorder="little").view("<u4").astype(np.int64).repeat(32)
 
 
-def _members(threads: Threads, site: Site, mask: Mask, named: Any) -> Any:
+def lanes_taking_part(threads: Threads, site: Site, mask: Mask, named: Any) -> Any:
     """The lanes that take part with each thread, as a word. All the live lanes that it names must be here."""
     site.recorder.budget.operations += 10
     named = named & FULL
@@ -87,7 +87,7 @@ def _members(threads: Threads, site: Site, mask: Mask, named: Any) -> Any:
 
 
 def syncwarp(threads: Threads, site: Site, mask: Mask, named: Any = FULL) -> None:
-    members = _members(threads, site, mask, named)
+    members = lanes_taking_part(threads, site, mask, named)
     time = threads.tick()
     if type(named) is int and named & FULL == FULL:
         threads.clocks[mask.lanes.reshape(-1, 32).any(axis=1), shadow.SYNCWARP_TIME] = time
@@ -101,7 +101,7 @@ def syncwarp(threads: Threads, site: Site, mask: Mask, named: Any = FULL) -> Non
 
 def shuffle(threads: Threads, site: Site, mask: Mask, how: str, named: Any, value: Any, operand: Any) -> Any:
     """A lane whose source is outside the warp keeps its own value."""
-    members = _members(threads, site, mask, named)
+    members = lanes_taking_part(threads, site, mask, named)
     site.count("shuffles", mask.warps)
     uniform = type(operand) is int
     lane, operand = LANES if uniform else threads.lane, operand & 31
@@ -128,7 +128,7 @@ def shuffle(threads: Threads, site: Site, mask: Mask, how: str, named: Any, valu
 
 
 def vote(threads: Threads, site: Site, mask: Mask, how: str, named: Any, predicate: Any) -> ndarray:
-    members = _members(threads, site, mask, named)
+    members = lanes_taking_part(threads, site, mask, named)
     site.count("shuffles", mask.warps)
     votes = bits(mask.lanes & predicate) & members
     if how == "ballot":
@@ -138,7 +138,7 @@ def vote(threads: Threads, site: Site, mask: Mask, how: str, named: Any, predica
 
 def match(threads: Threads, site: Site, mask: Mask, how: str, named: Any, value: Any) -> Any:
     """`match_any_sync` and `match_all_sync`, which compare bits."""
-    members = _members(threads, site, mask, named)
+    members = lanes_taking_part(threads, site, mask, named)
     site.count("shuffles", mask.warps)
     values = spread(value, threads.size, np.asarray(value).dtype)
     warps = values.view(f"u{values.itemsize}").reshape(-1, 32)

@@ -13,6 +13,7 @@ from fa_course.emulator.translate import (  # noqa: F401 (they register)
     cuda_rules,
     declared_types,
     hardware_rules,
+    hopper_rules,
     math_rules,
     numpy_rules,
     registry,

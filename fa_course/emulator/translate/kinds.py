@@ -75,6 +75,18 @@ class ArrayKind:
 
 
 @dataclass(frozen=True)
+class MapKind:
+    """At run time, a `TensorMap` is the tuple (array, rows)."""
+
+    dtype: str
+    ndim: int
+    origins: frozenset[str]
+
+    def __str__(self) -> str:
+        return f"a TensorMap of a {self.ndim}-D {self.dtype} array"
+
+
+@dataclass(frozen=True)
 class RangeKind:
     """At run time, a range is the tuple (start, stop, step)."""
 
@@ -183,6 +195,7 @@ Kind = (
     Scalar
     | TupleKind
     | ArrayKind
+    | MapKind
     | RangeKind
     | FragmentKind
     | DType
@@ -243,7 +256,7 @@ def unify(a: Kind, b: Kind, what: str) -> Kind:
             return a if same else Scalar(promote(a.dtype, b.dtype), chosen=a.chosen or b.chosen)
         case TupleKind(), TupleKind() if len(a.items) == len(b.items):
             return replace(a, items=tuple(unify(x, y, what) for x, y in zip(a.items, b.items, strict=True)))
-        case ArrayKind(), ArrayKind() if (a.dtype, a.ndim) == (b.dtype, b.ndim):
+        case (ArrayKind(), ArrayKind()) | (MapKind(), MapKind()) if (a.dtype, a.ndim) == (b.dtype, b.ndim):
             return replace(a, origins=a.origins | b.origins)
         case RangeKind(), RangeKind():
             return RangeKind(promote(a.dtype, b.dtype))

@@ -87,6 +87,7 @@ class Program:
     finest_view: int = 8  # the smallest element that an array is reinterpreted as
     local_elements: int = 0
     uses_tensor_cores: bool = False
+    hopper_primitives: dict[str, None] = field(default_factory=dict)  # those that it calls, in order
 
     def constant(self, value: Any) -> str:
         """A name by which the code can reach an object."""

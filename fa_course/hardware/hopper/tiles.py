@@ -14,7 +14,8 @@ from ..llvm import HAVE_NUMBA_CUDA, I32, TypingError, intrinsic, ir, types
 from ..unroll import unroll
 from . import shims
 
-LINE = 128  # bytes
+LINE, PIECE = 128, 16  # bytes
+MOST_ROWS, MOST_AXES = 256, 5
 MAP_POINTER = ir.ArrayType(ir.IntType(64), 16).as_pointer()
 
 
@@ -27,6 +28,16 @@ class TensorMap(NamedTuple):
 
     array: Any
     rows: int
+
+
+def map_fault(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int, pointer: int, rows: int) -> str | None:
+    """Why the copy engine would refuse a tensor map, or None."""
+    if not 2 <= len(shape) <= MOST_AXES or not 1 <= rows <= MOST_ROWS:
+        return f"it takes 2 to {MOST_AXES} axes and 1 to {MOST_ROWS} rows a tile, not {len(shape)} and {rows}"
+    outer = [stride for n, stride in zip(shape[:-1], strides, strict=False) if n > 1]
+    if pointer % PIECE or strides[-1] != itemsize or any(stride % PIECE or stride < 0 for stride in outer):
+        return f"each row must be dense and start on a multiple of {PIECE} bytes, and the strides are {strides}"
+    return None
 
 
 class TensorMapType(types.Type):
