@@ -14,14 +14,14 @@ import importlib.metadata
 import json
 import os
 import re
+import subprocess
 import sys
 import tempfile
 import traceback
 from collections import Counter, defaultdict
 from contextlib import chdir
-from functools import partial
+from functools import partial, partialmethod
 from pathlib import Path
-from types import FunctionType
 from typing import Any
 from unittest import mock
 
@@ -74,7 +74,7 @@ def sort_error(error: BaseException, warned: bool, raised: list[fa.KernelError])
         return sort_refusal(f"{error.kind}: {error.message}")
     if isinstance(error, pytest.fail.Exception) and "Timeout" in str(error):
         return "slow", "out of time"
-    if in_child := re.search(r"(?s)^process failed.*\.KernelError: ([^\n]*)", str(error)):
+    if in_child := re.search(r"(?m)^fa_course\S*KernelError: (.*)", f"{error}\n{getattr(error, 'stderr', '')}"):
         return sort_refusal(in_child[1])
     frames = traceback.extract_tb(error.__traceback__)
     place = f"{Path(frames[-1].filename).name}:{frames[-1].lineno}"
@@ -122,10 +122,13 @@ class Sorter:
             self.raised.append(error)
             raise
 
-    def in_child(self, start: Any, code: str, *args: Any, **options: Any) -> Any:
+    @staticmethod
+    def start_child(child: Any, sorter: "Sorter", start: Any, command: Any, *args: Any, **options: Any) -> None:
         """Turn the emulator on in a Python that a test starts."""
-        self.launched = True
-        return start(f"import fa_course; fa_course.emulate_cuda()\n{code}", *args, **options)
+        if isinstance(command, list) and command[:2] == [sys.executable, "-c"]:
+            sorter.launched = True
+            command = [*command[:2], f"import fa_course; fa_course.emulate_cuda()\n{command[2]}", *command[3:]]
+        start(child, command, *args, **options)
 
     @pytest.fixture(scope="class")
     def initialize_from_pytest_config(self) -> None:
@@ -157,10 +160,10 @@ class Sorter:
             self.note(name, "aside", "tests the compiler, or another process")
             return (yield)
         self.found, self.raised, self.session.warnings, self.launched = [], [], [], False
-        if isinstance(start := getattr(item.module, "run_in_subprocess", None), FunctionType):
-            item.module.run_in_subprocess = partial(self.in_child, start)
         self.note(name, "crashed", "the process died")  # unless a later line says otherwise
-        result = yield
+        start = partialmethod(Sorter.start_child, self, subprocess.Popen.__init__)
+        with mock.patch.object(subprocess.Popen, "__init__", start):
+            result = yield
         if not self.found:
             self.found.append(("right", "") if self.launched else ("aside", "passes with no launch"))
         self.note(name, *max(self.found, key=lambda found: list(OUTCOMES).index(found[0])))

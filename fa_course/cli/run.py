@@ -6,7 +6,7 @@ import sys
 import traceback
 from itertools import dropwhile, takewhile
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -32,7 +32,7 @@ def run(
     profiles = PROFILES | {profile.name.lower(): profile for profile in PROFILES.values()}
     if device.lower() not in profiles:
         raise ValueError(f"--device is {device!r}: choose from {', '.join(p.name for p in PROFILES.values())}")
-    work = None if limit == float("inf") else limit or "default"
+    work: Any = None if limit == float("inf") else limit or "default"
     session = emulate_cuda(device=profiles[device.lower()], limit=work)  # left on, for threads and atexit
     sys.argv = [str(script), *(args or ())]
     sys.path.insert(0, str(script.resolve().parent))

@@ -104,7 +104,7 @@ def host_functions(profile: hardware.Device, say: Callable[[str], None]) -> dict
         "gpus": gpus,
         "list_devices": lambda: gpus,
         "get_current_device": lambda: device,
-        "select_device": lambda device_id: current_context(device_id).device,
+        "select_device": lambda device_id=0: current_context(device_id).device,
         "current_context": current_context,
         "require_context": lambda function: function,
         "synchronize": lambda: None,

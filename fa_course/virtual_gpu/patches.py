@@ -34,7 +34,8 @@ def install(profile: Device, runner: kernels.Runner) -> ExitStack:
         (vectorizers.CUDAVectorize, "_compile_core", ufuncs.compile_core),
         (vectorizers.deviceufunc, "exec", ufuncs.exec_with_source),
         (driver.Driver, "__getattr__", _naming(driver.Driver.__getattr__)),
-        (driver.Driver, "get_device", lambda self, devnum=0: functions["select_device"](devnum)),
+        (driver.Driver, "get_device", staticmethod(functions["select_device"])),
+        (driver.Driver, "get_device_count", staticmethod(lambda: 1)),
     ]
     with ExitStack() as undo:
         for owner, name, new in methods:
