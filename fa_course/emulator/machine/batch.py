@@ -126,4 +126,4 @@ def _format(value: Any, thread: int) -> str:
     if type(value) is tuple:
         return f"({', '.join(_format(item, thread) for item in value)}{',' * (len(value) == 1)})"
     value = at(value, thread)
-    return f"{value:f}" if isinstance(value, float | np.floating) else str(value)
+    return f"{float(value):f}" if "float" in type(value).__name__ else str(value)  # bfloat16 is no np.floating

@@ -195,6 +195,8 @@ def _printed(t: Expressions, value: Value) -> str:
 
 @rule("print")
 def _print(t: Expressions, *values: Value) -> Value:
+    if len(values) > 32:
+        raise unsupported("a GPU prints at most 32 items in one `print`.", "Use several calls.")
     return Value(f"batch.print(m, {', '.join(_printed(t, value) for value in values)})", NONE)
 
 
