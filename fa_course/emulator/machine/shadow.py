@@ -69,14 +69,14 @@ def _unordered_in_crowd(
 
 
 @native
-def _kept(latest: int, me: int, lane: int, warp: int) -> tuple[int, int]:
-    """The two that stand for other lanes and other warps, once `me` has taken the place of the latest."""
+def _place(latest: int, me: int, warp: int) -> int:
+    """Whom the latest stands for once `me` takes its place: other lanes (0), other warps (1), or nobody (-1)."""
     distance = (latest & WHO) ^ me
     if latest == 0 or distance == 0:
-        return lane, warp
+        return -1
     if distance < 32:
-        return latest, warp
-    return lane, latest if warp == 0 or (warp & WHO) ^ me < 1 << BLOCK_SHIFT else warp
+        return 0
+    return 1 if warp == 0 or (warp & WHO) ^ me < 1 << BLOCK_SHIFT else -1
 
 
 @native
@@ -117,9 +117,12 @@ def check_read(
                 other = _unordered_in_crowd(crowd, unit, me, thread, clocks, met, fences)
                 if other:
                     return AFTER_WRITE, thread, other
-            shadow[unit, LANE_READER], shadow[unit, WARP_READER] = _kept(
-                shadow[unit, READER], me, shadow[unit, LANE_READER], shadow[unit, WARP_READER]
-            )
+            reader = shadow[unit, READER]
+            place = _place(reader, me, shadow[unit, WARP_READER])
+            if place == 0:
+                shadow[unit, LANE_READER] = reader
+            elif place == 1:
+                shadow[unit, WARP_READER] = reader
             shadow[unit, READER] = stamp | me
     return FINE, 0, 0
 
@@ -177,9 +180,9 @@ def check_write(
                 ):
                     if not flag:
                         crowd[unit] = 0
-                    crowd[unit, LANE_WRITER], crowd[unit, WARP_WRITER] = _kept(
-                        writer, me, crowd[unit, LANE_WRITER], crowd[unit, WARP_WRITER]
-                    )
+                    place = _place(writer, me, crowd[unit, WARP_WRITER])
+                    if place >= 0:
+                        crowd[unit, LANE_WRITER + place] = writer
                     flag = CROWDED
             else:
                 if writer & CROWDED:
@@ -188,9 +191,9 @@ def check_write(
                         return AFTER_WRITE, thread, other
                 reader = shadow[unit, READER]
                 if writer >> TIME_SHIFT > reader >> TIME_SHIFT:  # a later reader stands for it already
-                    shadow[unit, LANE_READER], shadow[unit, WARP_READER] = _kept(
-                        reader, writer & WHO, shadow[unit, LANE_READER], shadow[unit, WARP_READER]
-                    )
+                    place = _place(reader, writer & WHO, shadow[unit, WARP_READER])
+                    if place >= 0:
+                        shadow[unit, LANE_READER + place] = reader
                     shadow[unit, READER] = writer | REPLACED
             shadow[unit, WRITER] = stamp | flag | me
     return FINE, 0, 0
