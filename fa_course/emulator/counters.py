@@ -4,7 +4,7 @@ A *request* is one warp executing one memory instruction. A *sector* is an align
 *wavefront* is one pass over the 32 banks of shared memory.
 """
 
-from dataclasses import dataclass, field, fields
+from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import NamedTuple
 
 from fa_course.emulator.errors import KernelWarning
@@ -52,6 +52,7 @@ class Counters:
     mmas: int = 0  # 16 x 16 x 16 tensor-core products, one for each warp; not part of `flops`
     warp_statements: int = 0  # statements executed, once for each warp with an active lane
     active_lanes: int = 0  # the same, once for each active thread
+    _: KW_ONLY
     global_atomic_requests: int = 0
     global_atomic_sectors: int = 0
     global_atomic_bytes: int = 0
@@ -116,7 +117,7 @@ class Counters:
         return {name: getattr(self, name) for name in COUNTER_NAMES}
 
     def __add__(self, other: "Counters") -> "Counters":
-        return Counters(*(getattr(self, name) + getattr(other, name) for name in COUNTER_NAMES))
+        return Counters(**{name: getattr(self, name) + getattr(other, name) for name in COUNTER_NAMES})
 
     def __repr__(self) -> str:
         counted = ", ".join(f"{name}={count}" for name, count in self.counts().items() if count)

@@ -203,7 +203,7 @@ def locked(lock, total, takers, fence):
 
 def test_blocks_take_a_lock_in_turn():
     total = ones()
-    t = trace(locked, limit=1e9)[3, 2](np.zeros(1, np.int32), total, 1, True)
+    t = trace(locked, limit=None)[3, 2](np.zeros(1, np.int32), total, 1, True)
     assert total[:4].tolist() == [4, 2, 1, 2] and t.atomics == 6
     assert t.variable("total", "total[0] +=")[:, 0].tolist() == [2, 3, 4]
     assert (
@@ -221,6 +221,15 @@ def test_a_wait_that_cannot_end_here_is_named():
     for waiter, args in ((locked, (ones(), 2, True)), (kernel, ())):
         error = fails("limit", "while", waiter, (2, 2), np.zeros(1, np.int32), *args, limit=1e9)
         assert "spin-wait" in error.message and "limit=None" not in error.fix
+
+
+def test_an_endless_loop_of_atomics_that_change_something_is_no_spin_wait():
+    @cuda.jit
+    def kernel(count):
+        while True:
+            cuda.atomic.add(count, 0, 1)
+
+    assert "endless" in fails("limit", "while", kernel, (2, 1), ones(), limit=1e9).message
 
 
 def test_overlapping_arguments_race():

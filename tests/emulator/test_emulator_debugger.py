@@ -187,6 +187,17 @@ def test_the_line_where_a_nan_or_infinity_arose(first, visible, subtract, source
         assert source in t.source_line((warning.file, warning.line))
 
 
+@pytest.mark.parametrize("name", ["naive", "padded", "async_pipeline", "tuned"])
+def test_a_nan_is_followed_through_a_step_to_its_own_row(name):
+    q, k, v = np.random.default_rng(0).standard_normal((3, 20, 16), np.float32)
+    step = fa.step("attention", name)
+    assert fa.trace_step(step, q, k, v).warnings == []
+    q[3, 5] = np.nan
+    warnings = fa.trace_step(step, q, k, v).warnings
+    assert {warning.kind for warning in warnings} == {"not_finite"}
+    assert any("a NaN that `q" in warning.message and " 3, 0]`" in warning.message for warning in warnings)
+
+
 @cuda.jit
 def past_the_edge(x, out, use):
     tile, other = cuda.shared.array(32, float32), cuda.shared.array(32, float32)

@@ -48,7 +48,7 @@ class Origins:
     def __init__(self, program: Program) -> None:
         self.program = program
         self.marks: dict[int, tuple[ndarray, Any]] = {}
-        self.not_finite: dict[tuple[Call, str], int] = {}
+        self.not_finite: dict[tuple[tuple[Call, ...], str], int] = {}
         self.unset: dict[str, int] = {}
         self.undefined: list[tuple[Callable[[int], KernelError], list[Call]]] = []
 
@@ -76,7 +76,7 @@ class Origins:
         return value
 
     def new_not_finite(self, what: str) -> int:
-        return self.not_finite.setdefault((self.here()[-1], what), NOT_FINITE - len(self.not_finite))
+        return self.not_finite.setdefault((tuple(self.here()), what), NOT_FINITE - len(self.not_finite))
 
     def new_unset(self, name: str) -> int:
         return self.unset.setdefault(name, UNSET - len(self.unset))

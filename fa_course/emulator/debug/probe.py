@@ -53,7 +53,7 @@ class Probe:
     def assign(self, number: int, mask: Mask, value: Any) -> None:
         name, kind = self.program.probed[number]
         if name in self.wanted:
-            older = [(lanes & ~mask.lanes, *rest) for lanes, *rest in self.frames[-1].get(name, ())]
+            older = [(lanes & ~mask.lanes, held, was) for lanes, held, was in self.frames[-1].get(name, ())]
             self.frames[-1][name] = [*(layer for layer in older if layer[0].any()), (mask.lanes, value, kind)]
 
     def before(self, number: int, mask: Mask) -> None:

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fa_course.emulator.debug.probe import Probe
+from fa_course.emulator.debug.rewriter import Rewriter
 from fa_course.emulator.debug.saved import counterparts, saved
-from fa_course.emulator.debug.tracker import Rewriter, Tracker, not_finite_elements
+from fa_course.emulator.debug.tracker import Tracker, not_finite_elements
 from fa_course.emulator.errors import KernelError, KernelWarning
 from fa_course.emulator.inspectable import Answer, Question
 from fa_course.emulator.machine import masks, shadow, waiting

@@ -4,7 +4,6 @@ An operation with no mask is arithmetic, and its result takes its operands' mark
 indices or conditions, so they must be defined, unless a rule below says how it moves them.
 """
 
-import ast
 import operator
 from collections.abc import Callable
 from functools import partial, reduce
@@ -42,44 +41,6 @@ FIXES = {
 INPUT_FIX = "Check the input, and that the array was filled before it was read."
 UNSET_FIX = "Give it a neutral value in every lane first, such as 0 for a sum, and then the real one under the `if`."
 _LANES = np.arange(32)
-
-
-class Rewriter(ast.NodeTransformer):
-    """`f(a)` becomes `tracker.call(f, a)`, and `a + b` becomes `tracker.compute(lambda a, b: a + b, a, b)`."""
-
-    def visit_If(self, node: ast.If) -> ast.AST:
-        return node if getattr(node.test, "id", "") == "__debug__" else self.generic_visit(node)
-
-    def visit_Call(self, node: ast.Call) -> ast.AST:
-        self.generic_visit(node)
-        return self._through("call", node, [node.func, *node.args], node.keywords)
-
-    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
-        self.generic_visit(node)
-        operands, (node.left, node.right) = [node.left, node.right], self._names(2)
-        return self._compute(node, operands)
-
-    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
-        self.generic_visit(node)
-        operands, (node.operand,) = [node.operand], self._names(1)
-        return self._compute(node, operands)
-
-    def visit_Compare(self, node: ast.Compare) -> ast.AST:
-        self.generic_visit(node)
-        operands = [node.left, *node.comparators]
-        node.left, *node.comparators = self._names(len(operands))
-        return self._compute(node, operands)
-
-    def _names(self, count: int) -> list[ast.expr]:
-        return [ast.Name(f"x{i}", ast.Load()) for i in range(count)]
-
-    def _compute(self, node: ast.expr, operands: list[ast.expr]) -> ast.AST:
-        parameters = ast.arguments([], [ast.arg(f"x{i}") for i in range(len(operands))], None, [], [], None, [])
-        return self._through("compute", node, [ast.Lambda(parameters, node), *operands], [])
-
-    def _through(self, method: str, node: ast.expr, args: list[ast.expr], keywords: list[ast.keyword]) -> ast.AST:
-        callee = ast.Attribute(ast.Name("tracker", ast.Load()), method, ast.Load())
-        return ast.copy_location(ast.Call(callee, args, keywords), node)
 
 
 class Tracker:
@@ -234,7 +195,7 @@ class Tracker:
 
     def warnings(self, arguments: dict[str, tuple[ndarray, Memory, int]]) -> list[KernelWarning]:
         """One for each line whose NaN or infinity is in an output, now that the launch has ended."""
-        found: dict[int, KernelWarning] = {}
+        found: dict[tuple[str, int], KernelWarning] = {}
         places = list(self.origins.not_finite)
         for name, (array, memory, start) in arguments.items():
             if memory not in self.stored.tables:
@@ -242,11 +203,16 @@ class Tracker:
             indices, addresses = not_finite_elements(array, start)
             codes = self.stored.tables[memory][addresses >> memory.shift]
             for code in np.unique(codes[(codes > 0) & (codes <= NOT_FINITE)]).tolist():
-                call, what = places[NOT_FINITE - code]
+                chain, what = places[NOT_FINITE - code]
                 index, others = indices[np.argmax(codes == code)], np.count_nonzero(codes == code) - 1
                 message = f"{what}, and it reaches `{name}[{', '.join(map(str, index))}]`"
                 message += f" and {others:,} more." if others else "."
-                found.setdefault(code, KernelWarning("not_finite", message, FIXES.get(what, INPUT_FIX), *call[:2]))
+                if len(chain) > 1:
+                    message += (
+                        f" It is `{chain[-1].source}`, in a function that the kernel calls on line {chain[0].line}."
+                    )
+                line = chain[-1][:2]
+                found.setdefault(line, KernelWarning("not_finite", message, FIXES.get(what, INPUT_FIX), *line))
         return list(found.values())
 
 

@@ -7,7 +7,7 @@ from numpy import ndarray
 
 from fa_course.emulator import traffic
 from fa_course.emulator.errors import KernelError
-from fa_course.emulator.machine import shadow
+from fa_course.emulator.machine import shadow, waiting
 from fa_course.emulator.machine.arrays import Array
 from fa_course.emulator.machine.masks import Mask
 from fa_course.emulator.machine.numbers import from_memory, spread
@@ -90,4 +90,6 @@ def atomic(site: Site, mask: Mask, how: str, array: View, index: Index, value: A
         *operands,
         before,
     )
+    after = array.memory.typed(dtype)[place.addresses() // dtype.itemsize]
+    waiting.note_atomic(site, array, mask.first(after != before) is None)
     return from_memory(before)

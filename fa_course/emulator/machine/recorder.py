@@ -99,6 +99,7 @@ class Site:
         self.stamp = (len(recorder.sites) % shadow.SITES) << shadow.SITE_SHIFT
         self.tallies: dict[tuple[str, str, str, int], Tally] = {}
         self.events: dict[tuple[str, str | None], int] = defaultdict(int)
+        self.polled, self.polls = "", 0  # the array that this atomic has left unchanged, and how many times in a row
 
     def count(self, counter: str, number: int, array: str | None = None) -> None:
         """Add to a counter that is not about requests."""
