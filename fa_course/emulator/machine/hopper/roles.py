@@ -1,6 +1,5 @@
 """The scheduler. Each role is a coroutine that runs the whole kernel for its threads, until it has to wait."""
 
-import contextvars
 import sys
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
@@ -9,10 +8,10 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
-from greenlet import getcurrent, greenlet
 from numpy import ndarray
 
 from fa_course.emulator.errors import Call, KernelError, line_name
+from fa_course.emulator.machine.hopper.coroutine import Coroutine
 from fa_course.emulator.machine.masks import Mask
 from fa_course.emulator.machine.threads import Threads
 from fa_course.hardware.hopper import WARPGROUP
@@ -33,9 +32,10 @@ class Wait(NamedTuple):
 @dataclass
 class Role:
     mask: Mask
-    coroutine: greenlet
+    coroutine: Coroutine
     stacks: list[list[Any]]  # what the block's hold while this role runs
     wait: Wait | None = None
+    frame: FrameType | None = None  # in which it waits
 
 
 @dataclass
@@ -70,7 +70,6 @@ class Roles:
 
     def __init__(self, threads: Threads, stacks: list[list[Any]], width: int, calls: Calls) -> None:
         self.threads, self.stacks, self.width, self.calls = threads, stacks, width, calls
-        self.scheduler = getcurrent()
         self.ended = np.zeros(threads.size, bool)
         self.meetings: dict[Hashable, Meeting] = {}
         self.current: Role
@@ -80,17 +79,15 @@ class Roles:
         for first in range(0, threads.per_block, self.width):
             mask = threads.everyone.split(threads.in_block // self.width == first // self.width)[0]
             assert mask is not None
-            roles.append(Role(mask, greenlet(partial(kernel, mask)), outer))
-            roles[-1].coroutine.gr_context = contextvars.copy_context()  # NumPy keeps its error state there
+            roles.append(Role(mask, Coroutine(partial(kernel, mask)), outer))
         try:
-            while waiting := [role for role in roles if not role.coroutine.dead]:
+            while waiting := [role for role in roles if not role.coroutine.ended]:
                 if not sum(map(self._take_turn, waiting)):
                     raise self._deadlock(waiting)
         finally:
             last = self._saved()
             for role in roles:
-                if role.coroutine:
-                    role.coroutine.throw()
+                role.coroutine.close()
             self._restore(last)
 
     def _saved(self) -> list[list[Any]]:
@@ -103,11 +100,11 @@ class Roles:
     def _take_turn(self, role: Role) -> bool:
         if role.wait is not None and not role.wait.is_over():
             return False
-        self.current, role.wait = role, None
+        self.current, role.wait, role.frame = role, None, None
         self._restore(role.stacks)
-        role.coroutine.switch()
+        role.coroutine.resume()
         role.stacks = self._saved()
-        if role.coroutine.dead:
+        if role.coroutine.ended:
             self.ended |= role.mask.lanes
         return True
 
@@ -121,8 +118,8 @@ class Roles:
 
     def wait(self, wait: Wait) -> None:
         while not wait.is_over():
-            self.current.wait = wait
-            self.scheduler.switch()
+            self.current.wait, self.current.frame = wait, sys._getframe()
+            self.current.coroutine.pause()
 
     def meet(
         self,
@@ -148,7 +145,7 @@ class Roles:
 
     def _deadlock(self, roles: list[Role]) -> KernelError:
         stuck: dict[tuple[tuple[Call, ...], str, str], list[ndarray]] = {}
-        waits = [(role.wait, role.coroutine.gr_frame) for role in roles if role.wait is not None]
+        waits = [(role.wait, role.frame) for role in roles if role.wait is not None]
         for wait, frame in sorted(waits, key=lambda pair: pair[0].rank()):
             stuck.setdefault((tuple(self.calls(frame)), *wait.explain()), []).append(wait.members)
         lines = [f"block {self.threads.name(0).rpartition('block ')[2]} can never finish."]
