@@ -7,7 +7,7 @@ from typing import Any
 from fa_course.emulator.machine.hopper import products
 from fa_course.emulator.translate.cuda_rules import array_kind, full_index
 from fa_course.emulator.translate.expressions import Expressions
-from fa_course.emulator.translate.kinds import NONE, UINT32, ArrayKind, MapKind, Value, unsupported
+from fa_course.emulator.translate.kinds import NONE, NOTHING, UINT32, ArrayKind, MapKind, Value, unsupported
 from fa_course.emulator.translate.registry import RULES, Rule
 from fa_course.hardware.hopper.products import WIDTHS
 
@@ -181,3 +181,11 @@ def _start_product_transposed(t: Expressions, acc: Value, a: Value, b: Value, ad
 @primitive
 def _finish_product(t: Expressions, acc: Value, pending: Value) -> Value:
     return _call(t, "products.finish", _sums(acc), t.truth(pending).code)
+
+
+@primitive
+def _hold_words(t: Expressions, words: Value) -> Value:
+    """Only the compiler needs it."""
+    if (array_kind(words).ndim, words.kind.dtype) != (1, "uint32"):
+        raise unsupported(f"hold_words takes a local uint32 array, not {words.kind}.")
+    return NOTHING
