@@ -1,7 +1,9 @@
 """Seeded random kernels in the style of a learner's: free of races, with results that do not depend on rounding.
 
 Integers never depend on floats, so a fused multiply-add cannot change a branch. Without `gpu_only`, a kernel keeps to
-what Numba's simulator computes as a GPU does: no overflow, no warp primitives, and float64.
+what Numba's simulator computes as a GPU does: no overflow, no warp primitives, and float64. With `logic`, conditions
+also mix values that are the same in all threads with those that are not, and there are more atomics. Its floats are
+multiples of 1/8, so they are exact.
 """
 
 import math
@@ -52,9 +54,9 @@ def bump(row, position, amount):
 
 
 class Writer:
-    def __init__(self, seed, gpu_only):
+    def __init__(self, seed, gpu_only, logic):
         self.rng = random.Random(seed)
-        self.gpu_only = gpu_only
+        self.gpu_only, self.logic = gpu_only, logic
         self.grid, self.block = self.pick(*(WHOLE_WARPS if gpu_only else SHAPES))
         self.threads = math.prod(self.block)
         self.lines, self.indent, self.counters, self.loops = [], 2, [], 0
@@ -66,13 +68,18 @@ class Writer:
         return choices[self.below(len(choices))]
 
     def fill(self, template, depth=2):
-        """$I, $F and $C become an integer, a float and a condition; $K a small constant; $V and $U variables."""
+        """$I, $F and $C become an integer, a float and a condition; $K a small constant; $V and $U variables.
+
+        $P and $N become a float and an integer that are the same in all threads.
+        """
         parts = {
             "I": lambda: self.integer(depth - 1),
             "F": lambda: self.real(depth - 1),
             "C": lambda: self.condition(depth - 1),
             "K": lambda: str(2 + self.below(6)),
             "V": lambda: self.pick("a", "b", "c"),
+            "P": lambda: self.pick("(len(x) / 512)", "(cuda.blockDim.x * 0.125)", "(1.0 - cuda.gridDim.x)", "0.75"),
+            "N": lambda: self.pick("iout.shape[1]", "cuda.gridDim.y", "(len(n) - 256)", "cuda.blockDim.x", "BIAS"),
             "U": lambda: self.pick("u", "v"),
         }
         first, *rest = template.split("$")
@@ -96,6 +103,8 @@ class Writer:
                 "int64(uint32($I) >> 20)", "int64(cuda.popc(uint32($I)))", "int64(cuda.clz(uint32($I)))",
                 "int64(cuda.laneid)", "($I // ($I % 3))", "int64(int32($I) * int32(99991) * int32(99991) >> 24)",
             ]  # fmt: skip
+        if self.logic:
+            forms += 3 * ["(int($C) + int($C))", "($N or $I)", "($I and $N)", "($N if $C else $I)", "int($P * 8)"]
         return self.fill(self.pick(*forms), depth - self.below(2))
 
     def real(self, depth):
@@ -113,6 +122,12 @@ class Writer:
         forms = ["($I < $I)", "($I >= $I)", "($I % $K == 0)", "($I % 2 != 0)", "(-$K < $I <= 9)", "(t % $K < 2)"]
         if depth > 0:
             forms += ["($C and $C)", "($C or $C)", "(not $C)", "(t < $K and n[t * 30] > 0)", "(BIAS > 0)"]
+        if self.logic:
+            forms += ["($P < $P)", "(0.0 < $P < 1.0)", "($N > $K)", "(-1 < $P <= $N < $I)", "($I / 8 >= $P)"]
+            forms += ["(not $P)", "math.isnan($P)", "($P in (0.5, 0.0))", "($N not in (1, 4))", "(($N, t) < (4, $K))"]
+        if self.logic and depth > 0:
+            forms += 2 * ["($C & $C)", "($C | $C)", "($C ^ $C)", "($C == $C)", "($C and $C or $C)"]
+            forms += 2 * ["($C if $C else $C)", "(not ($C or $C) and $C)", "bool($P and $I)", "max($C, $C)"]
         return self.fill(self.pick(*forms), depth)
 
     def emit(self, *templates):
@@ -138,6 +153,16 @@ class Writer:
                     self.body(depth - 1, may_return)
         elif kind < 6:
             self.loop(depth, may_return)
+        elif self.logic and self.below(2):  # no result depends on the order of the threads
+            self.emit(*self.pick(
+                ["cuda.atomic.or_(iout, (63, 0), 1 << $I % 60)"], ["cuda.atomic.xor(iout[63], 1, $I % 4096)"],
+                ["cuda.atomic.sub(iout, (63, 2), $N)"], ["cuda.atomic.add(iout, (63, -1), int($C))"],
+                ["cuda.atomic.nanmax(fout, (63, 0), $P)"], ["cuda.atomic.sub(fout[63], 1 + $I % 3, $P)"],
+                ["$V = cuda.atomic.exch(row, 3, $I % 90)"], ["$V += cuda.atomic.and_(row, 3, $I) % 11"],
+                ["$V = cuda.atomic.cas(row, 3, $I % 2, $N)"], ["$V += int($C and cuda.atomic.add(row, 3, 1) > 2)"],
+                ["level = $P", "while level < 1.0 and ($C or level < 0.5):", "    level += 0.375", "    c += 1"],
+                ["flag = $C", "if $C:", "    flag = $C", "$V += 3 if flag or $C else -1"],
+            ))  # fmt: skip
         else:
             self.emit(*self.pick(
                 ["$V = $I % 1009 - 500"], ["$V += $I % 17"], ["$V ^= $I & 63"], ["$V //= $K"], ["a, b = b, a"],
@@ -194,8 +219,8 @@ class Writer:
         self.emit(*self.pick(*choices))
 
 
-def generate(seed, gpu_only=False):
-    w = Writer(seed, gpu_only)
+def generate(seed, gpu_only=False, logic=False):
+    w = Writer(seed, gpu_only, logic)
     for _ in range(2):
         w.body(2, may_return=False)
         w.together()
@@ -230,4 +255,5 @@ def make(BIAS):
 
 kernel = make({w.below(7) - 3})
 """
-    return Program(f"{'gpu' if gpu_only else 'portable'}_{seed}", source, w.grid, w.block, 8 * w.threads)
+    family = "gpu" if gpu_only else "logic" if logic else "portable"
+    return Program(f"{family}_{seed}", source, w.grid, w.block, 8 * w.threads)

@@ -14,7 +14,8 @@ from learner_kernels import IDIOMS
 
 import fa_course as fa
 
-PROGRAMS = [*IDIOMS, *map(generate, range(int(os.environ.get("FA_COURSE_SEEDS", 40))))]
+SEEDS = range(int(os.environ.get("FA_COURSE_SEEDS", 40)))
+PROGRAMS = [*IDIOMS, *map(generate, SEEDS), *(generate(seed, logic=True) for seed in SEEDS)]
 PRINTER = Program(
     "printer",
     """

@@ -1,6 +1,8 @@
 """What kernels may contain. Per-thread code is compared with the same source run by Python, one thread at a time."""
 
 import math
+import pickle
+import runpy
 import subprocess
 import sys
 from collections import namedtuple
@@ -8,8 +10,10 @@ from collections import namedtuple
 import numpy as np
 import pytest
 from numba import cuda, float32, int32, uint32, uint64
+from numba.cuda import random
 
 from fa_course.emulator import KernelError, trace
+from fa_course.emulator.native import native
 
 TABLE = np.array([3, 1, 4, 1, 5], np.int32)
 SIZES = namedtuple("Sizes", "rows columns")(2, 3)
@@ -249,6 +253,180 @@ def test_print(capsys):
             print("thread", cuda.threadIdx.x, float32(0.5))
 
     assert trace(kernel)[1, 4]().output == capsys.readouterr().out == "thread 1 0.500000\nthread 3 0.500000\n"
+
+
+def test_print_takes_tuples():
+    @cuda.jit
+    def kernel(x):
+        print(x.shape, (cuda.threadIdx.x,), cuda.blockDim)
+
+    assert trace(kernel)[1, 2](np.zeros((2, 3))).output == "(2, 3) (0,) (2, 1, 1)\n(2, 3) (1,) (2, 1, 1)\n"
+
+
+def test_only_a_negative_literal_counts_from_the_end():
+    @cuda.jit
+    def literal(x, out):
+        out[cuda.threadIdx.x] = x[cuda.threadIdx.x, -1] + x[-2][-3]
+
+    @cuda.jit
+    def computed(x, out):
+        first = 0
+        out[0] = x[0, first - 1]
+
+    x, out = np.arange(6.0).reshape(2, 3), np.zeros(2)
+    trace(literal)[1, 2](x, out)
+    assert out.tolist() == [2, 5]
+    with pytest.raises(KernelError, match=r"out_of_bounds.*index \[-3\]"):
+        trace(literal)[1, 2](x[:, :2], out)
+    with pytest.raises(KernelError, match=r"out_of_bounds.*index \[0, -1\]"):
+        trace(computed)[1, 1](x, out)
+
+
+def test_what_numba_refuses_runs_with_a_warning():
+    @cuda.jit
+    def kernel(x, out):
+        out[0] = np.exp(x[0]) * 2
+
+    out = np.zeros(1)
+    found = {warning.kind: warning for warning in trace(kernel)[1, 1](np.zeros(1, np.float32), out).warnings}
+    assert out[0] == 2 and set(found) == {"float64", "wont_compile"}
+    assert "`np.exp`" in found["wont_compile"].message and "`math.exp`" in found["wont_compile"].fix
+
+
+def test_a_loop_inside_a_built_in_counts_on_its_callers_line():
+    @cuda.jit
+    def kernel(x, out):
+        out[cuda.threadIdx.x] = x[: cuda.threadIdx.x].sum()
+
+    out = np.zeros(4, np.float32)
+    t = trace(kernel)[1, 4](np.arange(1, 5, dtype=np.float32), out)
+    assert out.tolist() == [0, 1, 3, 6] and len(t.sources) == 1
+    assert (t.lines_with(".sum()").global_load_requests, t.lines_with(".sum()").flops) == (3, 6)
+
+
+def test_none_cannot_be_used_as_a_number():
+    @cuda.jit(device=True)
+    def half(t):
+        if t % 2 == 0:
+            return t // 2
+
+    @cuda.jit
+    def kernel(out):
+        out[cuda.threadIdx.x] = half(cuda.threadIdx.x)
+
+    with pytest.raises(KernelError, match=r"uninitialized: thread 1 .* has None"):
+        trace(kernel)[1, 2](np.zeros(2))
+
+
+def test_complex_numbers_in_every_memory():
+    @cuda.jit
+    def kernel(x, turn, out):
+        t = cuda.threadIdx.x
+        tile, mine = cuda.shared.array(8, np.complex128), cuda.local.array(1, np.complex64)
+        tile[t], mine[0] = x[t] * turn, x[t]
+        cuda.syncthreads()
+        out[t] = tile[7 - t] + mine[0].conjugate()
+
+    x, out = (np.arange(8) + 1j * np.arange(8) ** 2).astype(np.complex64), np.zeros(8, complex)
+    t = trace(kernel)[1, 8](x, 1j, out)
+    np.testing.assert_array_equal(out, x[::-1] * 1j + x.conj())
+    assert (t.by_array["out"].global_store_bytes, t.shared_bytes) == (128, 128)
+
+
+def picky(x, out):
+    t = cuda.threadIdx.x
+    out[t] = 1
+    assert x[t] < 5, "too big"
+    for _ in range(2):
+        if x[t] < 0:
+            raise ValueError("negative")
+        out[t] += 6 // x[t]
+
+
+def test_without_debug_an_exception_stops_only_its_thread():
+    out = np.zeros(4, int)
+    t = trace(cuda.jit(picky))[1, 4](np.array([2, 7, -1, 0]), out)
+    assert out.tolist() == [7, 1, 1, 1]
+    assert [(w.kind, w.message.split(".")[0]) for w in t.warnings] == [
+        ("exception", "Thread 1 of block 0 raises AssertionError('too big')"),
+        ("exception", "Thread 2 of block 0 raises ValueError('negative')"),
+    ]
+
+
+@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize(("value", "category"), [(7, AssertionError), (-1, ValueError), (0, ZeroDivisionError)])
+def test_with_debug_an_exception_reaches_the_host(value, category, nested):
+    inner = cuda.jit(picky, device=nested, debug=True, opt=False)
+
+    @cuda.jit(debug=True, opt=False)
+    def outer(x, out):
+        inner(x, out)
+
+    with pytest.raises(category) as caught:
+        trace(outer if nested else inner)[1, 2](np.array([1, value]), np.zeros(2, int))
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert isinstance(error, KernelError) and str(error) == str(caught.value)
+    assert (error.kind, error.threads, len(error.calls)) == ("exception", (((0, 0, 0), (1, 0, 0)),), nested)
+
+
+def test_without_debug_a_device_function_may_raise_only_in_theory():
+    inner = cuda.jit(picky, device=True)
+
+    @cuda.jit
+    def outer(x, out):
+        inner(x, out)
+
+    out = np.zeros(2, int)
+    assert not trace(outer)[1, 2](np.array([1, 2]), out).warnings and out.tolist() == [13, 7]
+    with pytest.raises(KernelError, match=r"unsupported: thread 1 .* raises AssertionError"):
+        trace(outer)[1, 2](np.array([1, 7]), out)
+
+
+def test_random_numbers_are_numbas():
+    def draw(states, t, words, floats):
+        for i in range(t % 3 + 1):
+            words[t, i] = random.xoroshiro128p_next(states, t)
+        floats[t, 0] = random.xoroshiro128p_uniform_float32(states, t)
+        floats[t, 1] = random.xoroshiro128p_uniform_float64(states, t)
+        floats[t, 2] = random.xoroshiro128p_normal_float32(states, t)
+        floats[t, 3] = random.xoroshiro128p_normal_float64(states, t)
+
+    on_device = cuda.jit(draw, device=True)
+
+    @cuda.jit
+    def kernel(states, words, floats):
+        on_device(states, cuda.grid(1) % states.size, words, floats)
+
+    seeds = np.random.default_rng(0).integers(0, 2**64, 80, np.uint64)
+    ours, theirs = (
+        (seeds.copy().view(random.xoroshiro128p_dtype), np.zeros((40, 3), np.uint64), np.zeros((40, 4))) for _ in "ab"
+    )
+    trace(kernel)[2, 20](*ours)
+    for t in range(40):
+        draw(theirs[0], t, *theirs[1:])  # Numba's own functions, compiled for the CPU
+    np.testing.assert_array_equal(ours[0], theirs[0])
+    np.testing.assert_array_equal(ours[1], theirs[1])
+    np.testing.assert_array_equal(ours[2][:, :2], theirs[2][:, :2])
+    np.testing.assert_allclose(ours[2][:, 2:], theirs[2][:, 2:], rtol=1e-6)
+    with pytest.raises(KernelError, match="race"):
+        trace(kernel)[2, 21](*ours)
+
+
+def test_damaged_files_in_numbas_cache_are_compiled_again(tmp_path, monkeypatch):
+    monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path / "cache"))
+    script = tmp_path / "cached.py"
+    script.write_text("def double(x):\n    return 2 * x\n", encoding="utf-8")
+
+    def hits():
+        double = native(runpy.run_path(str(script))["double"])
+        assert double(21) == 42
+        return sum(double.stats.cache_hits.values())
+
+    assert (hits(), hits()) == (0, 1)
+    for suffix, kept in (("nbi", 0), ("nbc", 0), ("nbc", 40)):
+        [file] = tmp_path.rglob(f"*.{suffix}")
+        file.write_bytes(file.read_bytes()[:kept])
+        assert (hits(), hits()) == (0, 1)
 
 
 def test_a_kernel_without_source_gets_a_clear_error():

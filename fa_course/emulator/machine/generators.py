@@ -29,6 +29,6 @@ def uniform(site: Site, mask: Mask, states: View, index: Any, dtype: type) -> An
 
 
 def normal(site: Site, mask: Mask, states: View, index: Any, dtype: type) -> Any:
-    """The first of the Box-Muller transform's two values."""
-    radius, angle = (uniform(site, mask, states, index, dtype) for _ in range(2))
-    return np.sqrt(-2 * np.log(radius)) * np.cos(dtype(2 * np.pi) * angle)
+    """The first of the Box-Muller transform's two values. Numba starts from float32 fractions for float64 too."""
+    radius, angle = (uniform(site, mask, states, index, np.float32) for _ in range(2))
+    return np.sqrt(dtype(-2) * np.log(radius)) * np.cos(dtype(2 * np.pi) * angle)

@@ -206,28 +206,6 @@ def pick(mask: Mask, items: tuple[Any, ...], index: Any) -> Any:
     return result
 
 
-def from_end(index: int, size: Any) -> Any:
-    """What a negative literal means as an index. One that reaches too far is left for the bounds check."""
-    return select(size + index >= 0, size + index, index)
-
-
-def unravel(number: Any, shape: tuple[Any, ...]) -> tuple[Any, ...]:
-    """The index of an element, from its number in row-major order."""
-    index: tuple[Any, ...] = ()
-    for size in shape[:0:-1]:
-        number, index = floor_divide(number, size), (remainder(number, size), *index)
-    return (number, *index)[: len(shape)]
-
-
-def store_items(site: Any, mask: Mask, array: Any, items: tuple[Any, ...]) -> None:
-    """`array[:] = items`."""
-    if (thread := mask.first(array.shape[0] != len(items))) is not None:
-        message = f"{len(items)} items are assigned to a slice of {at(array.shape[0], thread)}."
-        raise KernelError("out_of_bounds", message, "Give one item for each element.")
-    for position, item in enumerate(items):
-        array.store(site, mask, (position,), item)
-
-
 def spread(value: Any, threads: int, dtype: Any) -> ndarray:
     """A value as a vector of the given type."""
     if type(value) is ndarray:

@@ -15,6 +15,11 @@ ALLOCATE = (
 )
 ALLOCATORS = {"array", "arange", "append", "copy", "empty", "full", "list", "ones", "zeros"}
 REDUCTIONS = {"argmax", "cumsum", "dot", "matmul", "max", "mean", "min", "prod", "std", "sum", "var"}
+PLAIN = {
+    "abs": "abs(x)", "absolute": "abs(x)", "fabs": "abs(x)", "square": "x * x", "clip": "min(max(x, low), high)",
+    "sign": "int(x > 0) - int(x < 0)", "isinf": "math.isinf(x)", "isfinite": "math.isfinite(x)", "add": "a + b",
+    "subtract": "a - b", "multiply": "a * b", "mod": "a % b",
+}  # fmt: skip
 IMPORTS = {
     "math": "import math",
     "np": "import numpy as np",
@@ -52,6 +57,8 @@ def for_call(name: str, callee: Kind | None = None) -> str:
         return "That makes the host wait for the GPU. The barrier inside a kernel is `cuda.syncthreads()`."
     if last == "where":
         return "Write `a if condition else b`."
+    if name.startswith(("np.", "numpy.")) and last in PLAIN:
+        return f"Numba has no such function for a GPU either. Write `{PLAIN[last]}`."
     if last == "astype":
         return "Convert one number at a time, as in `float32(value)`."
     return ALLOCATE if last in ALLOCATORS else WRITE_THE_LOOP if last in REDUCTIONS else SEE_THE_MANUAL

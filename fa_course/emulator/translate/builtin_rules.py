@@ -156,7 +156,9 @@ def _len(t: Expressions, x: Value) -> Value:
 
 @rule("range")
 def _range(t: Expressions, first: Value, second: Value | None = None, step: Value | None = None) -> Value:
-    given = [t.whole(bound) for bound in (first, second, step) if bound is not None]
+    given = [bound for bound in (first, second, step) if bound is not None]
+    wide = any(str(bound.kind) in ("uint32", "int64", "uint64") for bound in given)
+    given = [t.whole(bound, "int64" if wide else "int32") for bound in given]
     codes, kinds = [t.integer(bound) for bound in given], [bound.kind for bound in given]
     if step is not None and given[-1].kind.value == 0:
         raise unsupported("a range's step must not be 0.")

@@ -165,6 +165,8 @@ class Calls(Members):
 
     def _device_call(self, dispatcher: Any, args: list[Value], keywords: dict[str, Value]) -> Value:
         function = dispatcher.py_func
+        if "nopython" in getattr(dispatcher, "targetoptions", {}) and not getattr(dispatcher, "_can_compile", True):
+            self.wont_compile(f"`{function.__name__}`, a CPU function with a signature,", "Leave the signature out.")
         if registry.is_debugged(dispatcher):
             self.program.checks_division.add(function)
         values = self._arguments(function.__name__, inspect.signature(function), args, keywords)

@@ -65,6 +65,10 @@ def full_index(t: Expressions, array: Value, index: Value) -> str:
 def mark_written(t: Expressions, array: Value) -> None:
     if "<constant>" in array_kind(array).origins:
         raise unsupported("an array from outside the kernel is a read-only constant.", "Pass it as an argument.")
+    if "<captured>" in array.kind.origins:
+        raise unsupported(
+            "the emulator cannot write to a device array from outside the kernel.", "Pass it as an argument."
+        )
     t.program.written |= array.kind.origins
 
 
@@ -178,6 +182,8 @@ def _shuffle(how: str, t: Expressions, mask: Value, value: Value, operand: Value
 def _vote(how: str, t: Expressions, mask: Value, predicate: Value) -> Value:
     if t.scalar(predicate).is_float:
         t.wont_compile("a vote on a float", "Pass a condition, as in `x != 0`.")
+    if t.scalar(mask).dtype == "bool":
+        t.wont_compile("a vote whose mask is a bool", "Pass 0xFFFFFFFF, and then the condition.")
     code = f"sync.vote(threads, {t.site()}, m, '{how}', {t.integer(mask)}, {t.truth(predicate).code})"
     return Value(code, INT32 if how == "ballot" else BOOL)
 
@@ -228,7 +234,7 @@ def _selp(t: Expressions, condition: Value, a: Value, b: Value) -> Value:
 
 
 def _bit_trick(function: str, t: Expressions, x: Value) -> Value:
-    code, kind = t.integer(x), x.kind
+    code, kind = t.integer(x), Scalar("int8") if str(x.kind) == "bool" else x.kind
     if function == "reverse_bits":
         kind = Scalar("uint64" if kind.bits == 64 else "uint32")
     return t.result(f"{function}({code}, {kind.bits})", "uint32" if function == "first_set_bit" else kind.dtype, x)

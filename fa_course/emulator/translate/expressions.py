@@ -172,6 +172,9 @@ class Expressions(Arithmetic):
             frozen = value.astype(value.dtype.name, order="C")
             kind = ArrayKind(value.dtype.name, value.ndim, frozenset(["<constant>"]))
             return Value(f"batch.constant({name!r}, {self.program.constant(frozen)})", kind)
+        if isinstance(live := getattr(value, "emulated_memory", None), np.ndarray) and live.dtype.name in DTYPES:
+            kind = ArrayKind(live.dtype.name, live.ndim, frozenset(["<captured>"]))  # Numba keeps only its address
+            return Value(f"batch.constant({name!r}, {self.program.constant(live)})", kind)
         if (known := registry.recognise(value)) is not None:
             return self.builtin(known.name) if isinstance(known, Builtin) else Value("None", known)
         if value is None or isinstance(value, str | ModuleType) or callable(value):
@@ -217,9 +220,9 @@ class Expressions(Arithmetic):
             raise unsupported(f"an integer is needed here, not {value.kind}.", advice.for_number(value.kind, fix))
         return self.cast(value, "int64").code
 
-    def whole(self, value: Value) -> Value:
+    def whole(self, value: Value, dtype: str = "int64") -> Value:
         """A bound of a range or a slice, where Numba cuts a float down to an integer."""
-        return self.cast(value, "int32") if self.scalar(value).is_float else value
+        return self.cast(value, dtype) if self.scalar(value).is_float else value
 
     def integers(self, value: Value) -> tuple[str, int]:
         """Code for an integer or a tuple of integers, as a tuple; and its length."""

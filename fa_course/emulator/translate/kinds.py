@@ -64,7 +64,9 @@ class TupleKind:
 class ArrayKind:
     dtype: str
     ndim: int
-    origins: frozenset[str]  # the kernel parameters that it may be part of, or "<shared>", "<local>" or "<constant>"
+    origins: frozenset[
+        str
+    ]  # the parameters that it may be part of, or "<shared>", "<local>", "<constant>", "<captured>"
 
     @property
     def element(self) -> Scalar:

@@ -4,6 +4,8 @@
 
 from typing import Any
 
+import numpy as np
+
 
 def total(items: Any, result: Any) -> Any:
     for item in items:
@@ -99,3 +101,15 @@ def only_item(array: Any) -> Any:
 
 def store(array: Any, index: Any, value: Any) -> None:
     array[index] = value
+
+
+def map_one(ufunc: Any, broadcast: Any, x: Any, out: Any) -> Any:
+    for index in np.ndindex(out.shape):
+        out[index] = ufunc(broadcast(x, index, out.shape))
+    return out
+
+
+def map_two(ufunc: Any, broadcast: Any, x: Any, y: Any, out: Any) -> Any:
+    for index in np.ndindex(out.shape):
+        out[index] = ufunc(broadcast(x, index, out.shape), broadcast(y, index, out.shape))
+    return out

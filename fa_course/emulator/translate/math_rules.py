@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -174,6 +175,19 @@ def _frexp(t: Expressions, x: Value) -> Value:
     x = t.cast(x, float_type(t, x))
     kind = TupleKind((Scalar(x.kind.dtype), Scalar("int32")))
     return Value(f"tuple(map(from_memory, np.frexp({x.code})))", kind)
+
+
+def _sincos(t: Expressions, x: Value) -> Value:
+    return Value(f"(lambda x: (np.sin(x), np.cos(x)))({x.code})", TupleKind((Scalar(x.kind.dtype),) * 2))
+
+
+def _on(dtype: str, function: Callable[[Expressions, Value], Value], t: Expressions, x: Value) -> Value:
+    return function(t, t.cast(x, dtype))
+
+
+for _suffix, _dtype in (("", "float64"), ("f", "float32")):
+    RULES[f"cuda.libdevice.frexp{_suffix}"] = partial(_on, _dtype, _frexp)
+    RULES[f"cuda.libdevice.sincos{_suffix}"] = partial(_on, _dtype, _sincos)
 
 
 @rule("math.modf")

@@ -85,7 +85,7 @@ class Members(Comparisons):
             case "size" | "nbytes":
                 return Value(f"math.prod({array.code}.shape, start={1 if name == 'size' else itemsize})", INT64)
             case "ndim" | "itemsize":
-                return self.number(kind.ndim if name == "ndim" else itemsize, replace(INT64, computed=True))
+                return self.number(kind.ndim if name == "ndim" else itemsize, replace(INT64, computed=name != "ndim"))
             case "dtype":
                 return Value("None", DType(kind.dtype, is_class=False))
             case "T":

@@ -1,13 +1,13 @@
-"""NumPy's functions: the ufuncs on numbers, reductions, and the limits of types."""
+"""NumPy's functions: ufuncs, reductions, and the limits of types."""
 
 from functools import partial
 
 import numpy as np
 
-from fa_course.emulator.translate import math_rules
+from fa_course.emulator.translate import library, math_rules
 from fa_course.emulator.translate.cuda_rules import array_kind, dtype_of
 from fa_course.emulator.translate.expressions import Expressions
-from fa_course.emulator.translate.kinds import DType, Scalar, Static, Value, unsupported
+from fa_course.emulator.translate.kinds import ArrayKind, DType, Scalar, Static, Value, unsupported
 from fa_course.emulator.translate.members import Members
 from fa_course.emulator.translate.registry import RULES, rule
 
@@ -37,9 +37,13 @@ def _loop(ufunc: np.ufunc, kinds: list[Scalar]) -> str:
 
 def _ufunc(ufunc: np.ufunc, t: Expressions, *args: Value) -> Value:
     name = f"`np.{ufunc.__name__}`"
-    if len(args) != ufunc.nin:
-        message = f"on the emulator, {name} takes {ufunc.nin} number{'s' * (ufunc.nin > 1)}, and no array to write to."
-        raise unsupported(message, "Loop over the elements.")
+    if len(args) == ufunc.nin + 1:
+        array_kind(args[-1])
+        loop_over = library.map_one if ufunc.nin == 1 else library.map_two
+        return t.inline(loop_over, t.builtin(f"np.{ufunc.__name__}"), t.builtin("broadcast"), *args)
+    if len(args) != ufunc.nin or any(isinstance(arg.kind, ArrayKind) for arg in args):
+        message = f"{name} takes {ufunc.nin} number{'s' * (ufunc.nin > 1)} in a kernel, or also an array to write to."
+        raise unsupported(message, "A kernel makes no new arrays: work on one element at a time.")
     kinds = [t.any_scalar(arg) for arg in args]
     if any(kind.dtype == "float16" for kind in kinds):
         t.wont_compile(f"{name} of a float16", "Cast it to float32 first.")
@@ -49,6 +53,16 @@ def _ufunc(ufunc: np.ufunc, t: Expressions, *args: Value) -> Value:
     t.cost += 2
     code = f"call_ufunc({t.program.constant(ufunc)}, {loop!r}, {', '.join(map(t.numeric, args))})"
     return t.result(code, np.dtype(loop[-1]).name, *args)
+
+
+@rule("broadcast")
+def _broadcast(t: Expressions, operand: Value, index: Value, shape: Value) -> Value:
+    """For library.py: what a number or an array holds at an index of the shape that it is broadcast to."""
+    if not isinstance(operand.kind, ArrayKind):
+        return operand
+    if operand.kind.ndim > len(shape.kind.items):
+        raise unsupported(f"{operand.kind} has more axes than the array that is written to.")
+    return t.element(operand, f"broadcast_index(m, {operand.code}.shape, {index.code}, {shape.code})", 0)
 
 
 def _reduction(name: str, t: Members, a: Value) -> Value:

@@ -14,6 +14,7 @@ from fa_course.emulator.machine import (
     batch,
     exceptions,
     generators,
+    indices,
     local,
     masks,
     memo,
@@ -29,6 +30,7 @@ FILENAME = "<translated kernel>"
 # What translated code can name. A launch adds `threads`, `batch`, `budget`, the tallies `n` and the sites `s0`, `s1`...
 RUNTIME: dict[str, Any] = {
     **{name: value for name, value in vars(numbers).items() if callable(value)},
+    **{name: getattr(indices, name) for name in ("broadcast_index", "from_end", "store_items", "unravel")},
     **{name: getattr(operator, name) for name in "add sub mul and_ or_ xor eq ne lt le gt ge".split()},
     "memo": memo.Memo(1).apply,  # for constants; each batch has its own
     "np": np,
