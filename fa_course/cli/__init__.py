@@ -10,7 +10,7 @@ import sys
 
 import typer
 
-from . import bench, check, doctor, grade, lab, profile, progress, run
+from . import bench, check, doctor, grade, lab, profile, progress, run, tasks
 
 EXPECTED_ERRORS = (ValueError, TypeError, OSError, RuntimeError, ImportError, MemoryError)
 
@@ -31,6 +31,7 @@ app.command(context_settings={"allow_interspersed_args": False})(run.run)
 app.command()(bench.bench)
 app.command()(profile.profile)
 app.command()(grade.grade)
+app.command()(tasks.tasks)
 
 
 def main() -> None:

@@ -1,16 +1,26 @@
 """`fa.exercise`: what a learner sees of a task."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from fa_course import progress
 from fa_course.hardware import Kernel, backend
 
 from . import catalogue, checker, views
-from .task import Task
+from .task import Sizes, Task
 from .trial import LaunchRule
-from .verdict import Verdict
+from .verdict import RIGHT_BUT_COSTLY, Verdict
 
 listeners: list[Callable[[Verdict], None]] = []  # told of every verdict; `fa-course grade` adds one
+official: dict[str, Task] = {}  # by name. While grading, these judge in place of whatever task a notebook holds.
+
+
+class NotPassed(AssertionError):
+    """What `require` raises. Its text is the verdict."""
+
+    def __init__(self, verdict: Verdict) -> None:
+        super().__init__(verdict)
+        self.verdict = verdict
 
 
 class Exercise:
@@ -27,16 +37,32 @@ class Exercise:
         `launch` replaces the exercise's own: a function from the sizes to `(grid, block)`, or to
         `(grid, block, shared_bytes)`. A wrong kernel never raises.
         """
-        verdict = checker.judge(self._task, kernel, launch)
-        for listener in listeners:
-            listener(verdict)
-        if verdict.passed:
-            progress.note_pass(self.name)
-        if verdict.kind in ("passed", "budget", "float64") and backend() == "gpu":
+        verdict = self._judge(self._task, kernel, launch)
+        has_rival = self._task.timed and (self._task.solution or self._task.step)
+        if verdict.kind in ("passed", *RIGHT_BUT_COSTLY) and has_rival and backend() == "gpu":
             from .timing import compare
 
             verdict.timing = compare(self._task, kernel, launch)
         verdict.show()
+        return verdict
+
+    def require(
+        self, kernel: Kernel, *, launch: LaunchRule | None = None, cases: Sequence[Sizes] = (), budgets: bool = True
+    ) -> None:
+        """Like `check`, for an autograder's test cell: silent if the kernel passes, and an `AssertionError` if not.
+
+        `cases` are more sizes to try. With `budgets=False` a right answer is enough, whatever it costs.
+        """
+        verdict = self._judge(replace(self._task, hidden=[*self._task.hidden, *cases]), kernel, launch)
+        if not verdict.passed and (budgets or verdict.kind not in RIGHT_BUT_COSTLY):
+            raise NotPassed(verdict)
+
+    def _judge(self, task: Task, kernel: Kernel, launch: LaunchRule | None) -> Verdict:
+        verdict = checker.judge(official.get(self.name, task), kernel, launch)
+        for listener in listeners:
+            listener(verdict)
+        if verdict.passed and catalogue.lesson_of(task):
+            progress.note_pass(self.name)
         return verdict
 
     def show(self) -> None:
@@ -52,8 +78,8 @@ class Exercise:
             self.show()
 
 
-def exercise(name: str) -> Exercise:
-    """Show an exercise and return it. Write the kernel, then call the exercise's `check(kernel)`."""
-    found = Exercise(catalogue.find(name))
+def exercise(name: str | Task) -> Exercise:
+    """Show an exercise of the course, or a `Task` of your own, and return it. Then call its `check(kernel)`."""
+    found = Exercise(name if isinstance(name, Task) else catalogue.find(name))
     found.show()
     return found

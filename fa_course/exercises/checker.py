@@ -12,7 +12,7 @@ from fa_course.emulator import KernelError, Trace
 from fa_course.emulator.machine.sync import FROM_ABSENT_LANE
 from fa_course.hardware import Kernel
 
-from . import answer, catalogue, taught
+from . import answer, catalogue, taught, views
 from .slips import misused_call, slips
 from .task import Budget, Run, Task, describe
 from .trial import LaunchRule, Trial
@@ -41,7 +41,7 @@ def judge(task: Task, kernel: Kernel, launch: LaunchRule | None = None) -> Verdi
             verdict.notes[:0] = slips(task, kernel, verdict.cause)
         if verdict.cause != "budget" and (lesson := catalogue.lesson_of(task)):
             taught.keep_to_lesson(verdict, lesson, answer.words(kernel))
-    verdict.exercise = task.name
+    verdict.exercise, verdict.kernel = task.name, kernel
     if verdict.trace:
         verdict.notes += [*_warnings(verdict.trace, verdict.cause), *_printed(verdict.trace)]
     verdict.notes = list(dict.fromkeys(verdict.notes))
@@ -191,7 +191,7 @@ def _costs(budgets: Sequence[Budget], runs: list[Run]) -> Verdict:
     for budget in (reading.budget for reading in readings if not reading.met):
         trace = runs[budget.on].trace
         line = _costliest_line(trace, budget)
-        message += " This line costs the most:" if line else ""
+        message += views.COSTLIEST if line else ""
         note = "`check(...).trace` has the counters of every line, and `fa.show` draws pictures from it."
         return Verdict("budget", message, budget.advice, line, trace=trace, readings=readings, notes=[note])
     return Verdict("passed", message, trace=runs[0].trace, readings=readings)

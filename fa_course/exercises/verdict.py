@@ -4,9 +4,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fa_course.emulator import Trace
+from fa_course.hardware import Kernel
 
 from . import views
 from .task import Budget
+
+RIGHT_BUT_COSTLY = ("budget", "float64")  # the kinds of verdict that earn part marks
 
 
 class Line(NamedTuple):
@@ -50,6 +53,7 @@ class Verdict:
     notes: list[str] = field(default_factory=list)
     timing: str = ""
     shown_in_cell: int | None = None
+    kernel: Kernel = None
 
     def __post_init__(self) -> None:
         self.cause = self.cause or self.kind

@@ -16,6 +16,7 @@ from .task import Task, call_with_sizes, describe, number
 
 GREEN, BLUE, GREY, ORANGE = "0,158,115", "47,128,208", "128,128,128", "213,94,0"
 COUNTED = "block|request|sector|wavefront|barrier|shuffle|load|store|read|write|byte|atomic|element|product|FMA"
+COSTLIEST = " This line costs the most:"
 HEADLINES = {
     "passed": "passed",
     "unsolved": "not solved yet",
@@ -89,9 +90,13 @@ def _terms(task: Task) -> list[str]:
 
 def _source(function: Callable[..., Any]) -> str:
     """A function without its annotations, as a lesson would write it."""
+    if getattr(function, "__name__", "<lambda>") == "<lambda>":
+        raise ValueError("learners read the source of `spec` and `launch`, so write each with `def`")
     signature = inspect.signature(function)
     bare = [parameter.replace(annotation=parameter.empty) for parameter in signature.parameters.values()]
-    body = re.split(r"\)(?: -> [^\n]*)?:\n", textwrap.dedent(inspect.getsource(function)), maxsplit=1)[1]
+    source = textwrap.dedent(inspect.getsource(function))
+    header = re.search(r"\)(?: -> [^\n]*?)?:( *(#[^\n]*)?\n| )", source)
+    body = "    " * (header[1] == " ") + source[header.end() :] if header else source
     return f"def {function.__name__}{inspect.Signature(bare)}:\n{body.rstrip()}"
 
 
@@ -101,6 +106,12 @@ def verdict_text(verdict: Any) -> str:
         parts.append(f"    {_place(verdict.line)}: {verdict.line.text}")
     parts += [*map(_reading, verdict.readings), verdict.advice, *verdict.notes]
     return "\n".join(filter(None, parts))
+
+
+def verdict_summary(verdict: Any) -> str:
+    """On one line, with the budgets that it missed."""
+    missed = [_reading(reading) for reading in verdict.readings if not reading.met]
+    return " ".join(" ".join([verdict.message.removesuffix(COSTLIEST), *missed]).split())
 
 
 def verdict_html(verdict: Any) -> str:

@@ -1,4 +1,4 @@
-"""`fa-course grade`: runs learners' notebooks, and reports what the checker said of each exercise."""
+"""`fa-course grade`: runs learners' notebooks, and reports what the checker said. Also an instructor's own tasks."""
 
 from .marks import Mark, as_csv, as_table, find_notebooks, grade_all, printable
 

@@ -94,7 +94,9 @@ class Geglu(Operation):
             yield SpotCheck((row,), row, case.options)
 
 
-def _plan_options(approximate: Any = "none") -> dict[str, Any]:
+def _plan_options(approximate: Any = "none", **unknown: Any) -> dict[str, Any]:
+    if unknown:
+        raise TypeError(f"geglu has no argument {min(unknown)!r}: see help(fa.geglu)")
     if not isinstance(approximate, str) or approximate not in ("none", "tanh"):
         raise ValueError(f'approximate is {approximate!r}: pass "none" for the exact GELU, or "tanh"')
     return {"approximate": approximate}

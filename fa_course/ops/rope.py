@@ -132,7 +132,11 @@ class Rope(Operation):
             yield SpotCheck((rows,), rows, {**case.options, "offset": case.options.get("offset", 0) + first})
 
 
-def _plan_options(n: int, base: Any = 10000.0, offset: Any = 0, interleaved: Any = False) -> dict[str, Any]:
+def _plan_options(
+    n: int, base: Any = 10000.0, offset: Any = 0, interleaved: Any = False, **unknown: Any
+) -> dict[str, Any]:
+    if unknown:
+        raise TypeError(f"rope has no argument {min(unknown)!r}: see help(fa.rope)")
     base, offset = arguments.finite("base", base), arguments.integer("offset", offset)
     if base <= 0:
         raise ValueError(f"base is {base}: pass a positive number, such as 10000")

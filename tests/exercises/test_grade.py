@@ -101,3 +101,17 @@ def test_names_stay_text():
 
 def test_the_help_says_that_code_is_executed():
     assert "executes their code" in " ".join(grade("--help").stdout.split())
+
+
+def test_installs_helpers_and_a_task_of_the_notebooks_own(tmp_path):
+    own = "from dataclasses import replace\ntask = fa.exercise(replace(task._task, budgets=[]))"
+    save(tmp_path / "a.ipynb", f"%pip install \\\n    numba \\\n    numpy\n{OPENING}", own, "import os, first",
+         "task.check(first.row_sums)")  # fmt: skip
+    (tmp_path / "first.py").write_text("from second.inner import row_sums")
+    (tmp_path / "second").mkdir()
+    slow = TASK.wrong[5].applied_to(TASK.solution)
+    (tmp_path / "second" / "inner.py").write_text(f"from numba import cuda, float32\n{slow}")
+    (row,) = csv.DictReader(io.StringIO(grade(tmp_path, "--csv", "-").stdout))
+    assert list(row) == ["notebook", "exercise", "passed", "reason", "message", "problems"]
+    assert (row["reason"], row["problems"]) == ("budget", "")
+    assert row["message"].endswith("Missed: 16 sectors for each load request (budget: at most 4).")

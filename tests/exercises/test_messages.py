@@ -28,18 +28,28 @@ def verdict_on(name, old, new):
         ("row_sums", SHUFFLES, "", "no shuffle"),
         ("row_sums", (SHUFFLES, "lane == 0"), ("", "True"), "combine the shares with shuffles"),
         ("row_energy", COPY, "tile[row, column] = load16(x, (first_row + row, column))", r"store16\(tile, \(row, col"),
-        ("row_energy", "    column =", "    if first_row + me >= len(x):\n        return\n    column =", "Line 9: .*`return`"),
+        (
+            "row_energy",
+            "    column =",
+            "    if first_row + me >= len(x):\n        return\n    column =",
+            "Line 9: .*`return`",
+        ),
         ("nearest", "    point =", "    if i >= len(points):\n        return\n    point =", "share of filling `tile`"),
         ("mma_scores", "load_b_transposed", "load_b", "needs `load_b_transposed`"),
         ("reuse_fragments", "load_b", "load_b_transposed", "use `load_b`"),
-        ("mma_scores", CLEAR + LOOP, LOOP + "        for e in range(8):\n            acc[e] = 0\n", "`acc` is set to zero"),
+        (
+            "mma_scores",
+            CLEAR + LOOP,
+            LOOP + "        for e in range(8):\n            acc[e] = 0\n",
+            "`acc` is set to zero",
+        ),
         ("row_sums", "        total += x", "        total = float32(0)\n        total += x", "`total` is set to zero"),
         ("mma_scores", "mma(acc", "acc = mma(acc", "`mma` writes into its first argument"),
         ("softmax_times_v", "= LOWEST,", "= float32(0),", "`row_max` starts at 0, and every value may lie below"),
         ("logsumexp", "= LOWEST,", "= float32(-1e4),", "`my_max` starts at -10000"),
         ("nearest", "np.inf", "1e9", "`best` starts at 1e.09, and every value may lie above"),
     ],
-)  # fmt: skip
+)
 def test_the_slip_is_named(name, old, new, words):
     verdict = verdict_on(name, old, new)
     assert not verdict.passed and re.search(words, repr(verdict)), verdict
@@ -54,10 +64,14 @@ def test_no_solution_is_accused_of_a_slip():
     ("old", "new", "kind", "line"),
     [
         ("out[row] = total", "out[row] = warp_sum(total)", "barrier", "out[row] = warp_sum(total)"),
-        (("row >= rows", "    if lane == 0"), ("row >= rows or lane >= d", "    total = warp_sum(total)\n    if lane == 0"),
-         "inactive_lane", "total = warp_sum(total)"),
+        (
+            ("row >= rows", "    if lane == 0"),
+            ("row >= rows or lane >= d", "    total = warp_sum(total)\n    if lane == 0"),
+            "inactive_lane",
+            "total = warp_sum(total)",
+        ),
     ],
-)  # fmt: skip
+)
 def test_a_fault_inside_the_course_is_shown_at_the_learners_line(old, new, kind, line):
     old, new = ((text,) if isinstance(text, str) else text for text in (old, new))
     verdict = verdict_on("row_sums", ("@cuda.jit", SHUFFLES, *old), (WARP_SUM, "", *new))

@@ -10,8 +10,8 @@ def spec(x: np.ndarray) -> np.ndarray:
     return m + np.log(np.exp(x - m[:, None]).sum(axis=1))
 
 
-def inputs(rng: np.random.Generator, rows: int, columns: int, centre: float = 0) -> np.ndarray:
-    return centre + 3 * rng.standard_normal((rows, columns), np.float32)
+def inputs(rng: np.random.Generator, rows: int, columns: int, centre: float = 0, spread: float = 3) -> np.ndarray:
+    return centre + spread * rng.standard_normal((rows, columns), np.float32)
 
 
 def launch(rows: int) -> tuple[int, int]:
@@ -34,6 +34,7 @@ LOGSUMEXP = Task(
         dict(rows=range(9, 20), columns=range(65, 200), centre=200),
         dict(rows=3, columns=45, centre=-200),
         dict(rows=2, columns=40, centre=-1e37),
+        dict(rows=2, columns=100, spread=100),
     ],
     timed=dict(rows=16384, columns=512),
     budgets=[
@@ -114,5 +115,6 @@ LOGSUMEXP = Task(
             "sectors for every 32 elements of `x`",
         ),
         Wrong("= LOWEST,", "= float32(-1e30),", "wrong"),
+        Wrong("max(my_max, value)", "value", "nan"),
     ],
 )

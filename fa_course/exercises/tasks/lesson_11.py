@@ -50,7 +50,13 @@ DISTANCES = Task(
     spec=spec,
     inputs=inputs,
     launch=launch,
-    shapes=[dict(m=32, n=64), dict(m=33, n=31), dict(m=1, n=1), dict(m=range(35, 60), n=range(65, 90))],
+    shapes=[
+        dict(m=32, n=64),
+        dict(m=33, n=31),
+        dict(m=1, n=1),
+        dict(m=range(35, 60), n=range(65, 90)),
+        dict(m=64, n=33),
+    ],
     timed=dict(m=1024, n=1024),
     budgets=[
         Budget(
@@ -99,5 +105,6 @@ DISTANCES = Task(
         Wrong("- b_value)", "- b_shared[my_column(j), coordinate])", "budget"),
         Wrong("b_shared[my_column(j), coordinate]", "b_shared[my_row(j), coordinate]", "wrong"),
         Wrong("row < len(a) and column < len(b)", "row < len(a)", "out_of_bounds"),
+        Wrong("cuda.blockIdx.y * 32", "cuda.blockIdx.y * 31", "shape"),
     ],
 )

@@ -30,7 +30,13 @@ TIMES_TRANSPOSED = Task(
     spec=spec,
     inputs=inputs,
     launch=launch,
-    shapes=[dict(m=32, k=32, n=64), dict(m=1, k=1, n=1), dict(m=33, k=17, n=5), dict(m=range(40, 64), k=35, n=37)],
+    shapes=[
+        dict(m=32, k=32, n=64),
+        dict(m=1, k=1, n=1),
+        dict(m=33, k=17, n=5),
+        dict(m=range(40, 64), k=35, n=37),
+        dict(m=64, k=2, n=3),
+    ],
     timed=dict(m=1024, k=1024, n=1024),
     step=StepToBeat("matmul", "register_tiles", (1024, 1024, 1024)),
     budgets=[
@@ -112,5 +118,6 @@ TIMES_TRANSPOSED = Task(
         Wrong("a_strip[e // 4] * b_strip[e % 4]", "a_strip[e % 4] * b_strip[e // 4]", "wrong"),
         Wrong("cuda.syncthreads()  # everyone is done with them", "pass", "race"),
         Wrong("(16, 36)", "(16, 33)", "misaligned"),
+        Wrong("cuda.blockIdx.y * 32", "cuda.blockIdx.y * 31", "shape"),
     ],
 )

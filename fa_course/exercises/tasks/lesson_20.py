@@ -76,6 +76,8 @@ BEST_SCORES = Task(
         dict(nq=1, nk=1, d=1),
         dict(nq=range(33, 48), nk=range(17, 32), d=range(9, 16)),
         dict(nq=2, nk=3, d=32, shift=65000),
+        dict(nq=96, nk=29, d=32),
+        dict(nq=2, nk=13, d=8, shift=2),
     ],
     timed=dict(nq=16384, nk=512, d=32),
     tolerance=1e-4,
@@ -115,5 +117,8 @@ BEST_SCORES = Task(
         Wrong("range(1, 3)", "range(1, 2)", "wrong"),
         Wrong("range(1, 3)", "range(1, 4)", "shuffles for each warp"),
         Wrong("-np.inf", "-1e10", "wrong"),
+        Wrong("k.shape[0], 16)", "k.shape[0], 17)", "shape"),
+        Wrong("8 * (e // 4)", "9 * (e // 4)", "shape"),
+        Wrong("8 * (e // 4)", "7 * (e // 4)", "shape"),
     ],
 )

@@ -78,6 +78,7 @@ CAUSAL_SUMS = Task(
         dict(heads=1, kv_heads=1, nq=1, nk=65, offset=64),
         dict(heads=6, kv_heads=2, nq=range(33, 64), nk=range(33, 64), offset=range(1, 20)),
         dict(heads=1, kv_heads=1, nq=32, nk=40, offset=1),
+        dict(heads=1, kv_heads=1, nq=8, nk=35, offset=33),
     ],
     timed=dict(heads=16, kv_heads=4, nq=512, nk=512, offset=0),
     budgets=[
@@ -110,5 +111,6 @@ CAUSAL_SUMS = Task(
         Wrong("head // (heads // kv_heads)", "head % kv_heads", "wrong"),
         Wrong("<= row + offset", "< row + offset", "wrong"),
         Wrong("first_row + 32 + offset", "first_row + 31 + offset", "wrong"),
+        Wrong("min(32, nk - first_key)", "32", "shape"),
     ],
 )
