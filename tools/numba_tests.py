@@ -74,7 +74,9 @@ def sort_error(error: BaseException, warned: bool, raised: list[fa.KernelError])
         return sort_refusal(f"{error.kind}: {error.message}")
     if isinstance(error, pytest.fail.Exception) and "Timeout" in str(error):
         return "slow", "out of time"
-    if in_child := re.search(r"(?m)^fa_course\S*KernelError: (.*)", f"{error}\n{getattr(error, 'stderr', '')}"):
+    if isinstance(error, pytest.fail.Exception) and str(error) == "Unexpected success":
+        return "right", "passes, where Numba has a known bug"
+    if in_child := re.search(r"errors\.KernelError: (.*)", f"{error}\n{getattr(error, 'stderr', '')}"):
         return sort_refusal(in_child[1])
     frames = traceback.extract_tb(error.__traceback__)
     place = f"{Path(frames[-1].filename).name}:{frames[-1].lineno}"
