@@ -27,7 +27,7 @@ from fa_course.emulator.machine.numbers import wrap
 from fa_course.emulator.machine.recorder import Recorder, add
 from fa_course.emulator.machine.threads import BLOCK_BITS, Dim3, Threads
 from fa_course.emulator.result import Counters, LaunchInfo, Location, Trace
-from fa_course.emulator.translate.registry import is_debugged
+from fa_course.emulator.translate.registry import is_debugged, is_fast
 from fa_course.emulator.translate.statements import translate_kernel
 from fa_course.hardware import EMULATED, Device
 from fa_course.hardware.hopper import TensorMap
@@ -132,7 +132,9 @@ class Launch:
         self.arguments = arguments.bind(tracer.function, args)
         self.arrays: dict[str, np.ndarray] = {}
         kinds = tuple(arguments.kind_of(name, value, self.arrays) for name, value in self.arguments.items())
-        program, self.kernel = translate_kernel(tracer.function, kinds, is_debugged(tracer.kernel))
+        program, self.kernel = translate_kernel(
+            tracer.function, kinds, is_debugged(tracer.kernel), is_fast(tracer.kernel)
+        )
         arguments.check_resources(program, dynamic_bytes, tracer.device)
         self.program, self.code = program, program.code
         self.serial = False  # whether to run one block at a time, or with Hopper's primitives one warp

@@ -119,9 +119,15 @@ def make_complex(real: Any, imag: Any) -> Any:
 
 def from_polar(radius: Any, angle: Any) -> Any:
     """`cmath.rect`. On an axis, the other part is zero even at an infinite radius."""
-    angle = np.where(np.isfinite(angle) | (np.isfinite(radius) & (radius != 0)), angle, 0)
+    lost = ~np.isfinite(angle) & (np.isinf(radius) | (radius == 0))
     parts = np.cos(angle), np.sin(angle)
-    return make_complex(*(np.where((part == 0) & np.isinf(radius), part / radius, part * radius) for part in parts))
+    real, imag = (np.where((part == 0) & np.isinf(radius), part / radius, part * radius) for part in parts)
+    return make_complex(np.where(lost, abs(radius), real), np.where(lost, np.where(radius == 0, 0, angle), imag))
+
+
+def complex_exp(z: Any) -> Any:
+    """`cmath.exp`. Where the radius is zero and there is no angle, Numba's zeros have no sign."""
+    return np.where(np.isneginf(z.real) & ~np.isfinite(z.imag), 0, np.exp(z))[()]
 
 
 def call_ufunc(function: np.ufunc, loop: str, *values: Any) -> Any:

@@ -166,7 +166,8 @@ class Arithmetic:
 
     def binary(self, symbol: str, a: Value, b: Value) -> Value:
         left, right = self.any_scalar(a), self.any_scalar(b)
-        if self.checks_division and symbol in ("/", "//", "%") and not right.value:
+        fast = self.program.fast and symbol == "/" and left.dtype == right.dtype == "float32"
+        if self.checks_division and symbol in ("/", "//", "%") and not right.value and not fast:
             b = Value(f"exceptions.divisor(batch, m, {b.code})", replace(right, value=None))
         if left.is_complex or right.is_complex:
             return self._complex_binary(symbol, a, b)

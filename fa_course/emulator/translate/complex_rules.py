@@ -37,7 +37,8 @@ def _complex(t: Expressions, real: Value, imag: Value | None = None) -> Value:
 def _function(name: str, t: Expressions, z: Value) -> Value:
     z = _argument(t, name, z)
     function = f"arc{name[1:]}" if name[0] == "a" else name
-    return t.result(f"np.{function}({z.code})", "bool" if name.startswith("is") else z.kind.dtype, z)
+    function = "complex_exp" if name == "exp" else f"np.{function}"
+    return t.result(f"{function}({z.code})", "bool" if name.startswith("is") else z.kind.dtype, z)
 
 
 RULES.update({f"cmath.{name}": partial(_function, name) for name in (*FUNCTIONS, "isnan", "isinf", "isfinite")})

@@ -72,6 +72,7 @@ class Program:
     lines: list[tuple[str, Location]] = field(default_factory=list)  # each with the source line that it came from
     code: CodeType | None = None
     debug: bool = False  # whether an exception reaches the host
+    fast: bool = False  # the kernel was decorated with fastmath
     checks_division: set[Any] = field(default_factory=set)  # the functions that were decorated with debug=True
     functions: dict[Any, Function | None] = field(default_factory=dict)  # None while one is being translated
     sources: list[FunctionSource] = field(default_factory=list)

@@ -89,6 +89,11 @@ def scalar_kind(value: Any) -> Scalar | None:
     return None
 
 
+def is_fast(dispatcher: Any) -> bool:
+    """Whether it was decorated with `fastmath`, under which Numba never checks a float32 division."""
+    return bool(getattr(dispatcher, "targetoptions", {}).get("fastmath"))
+
+
 def is_debugged(dispatcher: Any) -> bool:
     """Whether a kernel or device function was decorated with `debug=True`."""
     return bool(getattr(dispatcher, "targetoptions", {}).get("debug"))

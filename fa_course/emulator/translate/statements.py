@@ -32,9 +32,11 @@ Loop = ast.For | ast.While
 
 
 @lru_cache(maxsize=256)
-def translate_kernel(function: FunctionType, kinds: tuple[Kind, ...], debug: bool = False) -> tuple[Program, Function]:
+def translate_kernel(
+    function: FunctionType, kinds: tuple[Kind, ...], debug: bool = False, fast: bool = False
+) -> tuple[Program, Function]:
     """Like Numba, this reads the kernel's global variables only the first time."""
-    program = Program(debug=debug, checks_division={function} if debug else set())
+    program = Program(debug=debug, fast=fast, checks_division={function} if debug else set())
     translator = Statements(program, function, is_kernel=True)
     kernel = translator.define("kernel", dict(zip(flow.parameters(translator.definition), kinds, strict=False)))
     try:
