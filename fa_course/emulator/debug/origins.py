@@ -30,7 +30,7 @@ NUMBERS = ndarray, np.generic, int, float
 
 def flatten(values: Any) -> Iterator[Any]:
     for value in values:
-        if isinstance(value, tuple | list):
+        if isinstance(value, (tuple, list)):
             yield from flatten(value)
         elif isinstance(value, slice):
             yield from (value.start, value.stop, value.step)
@@ -62,16 +62,16 @@ class Origins:
 
     def codes(self, *values: Any) -> Any:
         """The marks of some values, merged; 0 if none has one."""
-        found = [self.marks[id(value)][0] for value in flatten(values) if id(value) in self.marks]
+        found = [self.marks[id(value)][0] for value in flatten(values) if id(value) in self.marks] if self.marks else ()
         return reduce(np.maximum, found) if found else 0
 
     def mark(self, value: Any, codes: Any) -> Any:
         """The value as a new object with a mark, if it needs one."""
-        if not np.any(codes):
+        if not np.count_nonzero(codes):
             return value
         if isinstance(value, NUMBERS):
             value = value.view() if type(value) is ndarray else np.full(self.threads.size, value)
-            codes = np.broadcast_to(codes, value.shape)
+            codes = codes if np.shape(codes) == value.shape else np.full(value.shape, codes)
         self.marks[id(value)] = codes, weakref.ref(value, partial(self.marks.pop, id(value)))
         return value
 
@@ -93,14 +93,14 @@ class Origins:
         if not isinstance(result, NUMBERS) or np.shape(result) not in ((), (self.threads.size,)):
             return result
         finite: Any = np.isfinite(result) if is_float(result) else np.True_
-        if not finite.all():
+        if type(codes) is int and finite.all():
+            return result
+        if not np.logical_or(finite, codes).all():  # some are not accounted for
             floats = [value for value in operands if is_float(value) and np.shape(value) in ((), np.shape(result))]
             for what, test in ((NAN_MADE, np.isnan), (INFINITY_MADE, lambda value: ~np.isfinite(value))):
                 made = reduce(lambda made, value: made & ~test(value), floats, test(result) & (codes == 0))  # noqa: B023
                 if made.any():
                     codes = np.where(made, self.new_not_finite(what), codes)
-        elif type(codes) is int:
-            return result
         return self.mark(result, np.where(finite & (codes <= NOT_FINITE), 0, codes))
 
     def require(self, mask: Mask, codes: Any, use: str) -> None:

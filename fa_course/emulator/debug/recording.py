@@ -1,6 +1,7 @@
 """A launch that can be run again: to see whether a suspect value mattered, or to catch a variable."""
 
 import ast
+import contextvars
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 class Recording:
     def __init__(self, start: Callable[[tuple[Any, ...]], "Launch"]) -> None:
         self.start = start
+        self.context = contextvars.copy_context()  # the machine's settings
         self.args: tuple[Any, ...] = ()  # as they were before the launch
         self.outputs: list[np.ndarray] = []  # those of them that it can change
         self.serial = False  # whether the blocks ran one at a time
@@ -88,7 +90,7 @@ class Recording:
         launch = self._again()
         probe = Probe(launch.program, question)
         try:
-            _replay(launch, Tracker(launch.program) if self.tracked else None, probe)
+            self.context.copy().run(_replay, launch, Tracker(launch.program) if self.tracked else None, probe)
         except KernelError as error:
             probe.fail()
             return probe.answer("when the error stopped the launch", error.source)

@@ -23,6 +23,13 @@ class Rewriter(ast.NodeTransformer):
         operands, (node.operand,) = [node.operand], self._names(1)
         return self._compute(node, operands)
 
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        self.generic_visit(node)
+        if node.attr not in ("real", "imag"):
+            return node
+        operands, (node.value,) = [node.value], self._names(1)
+        return self._compute(node, operands)
+
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         self.generic_visit(node)
         operands = [node.left, *node.comparators]

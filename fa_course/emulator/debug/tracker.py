@@ -15,7 +15,7 @@ from numpy import ndarray
 from fa_course.emulator.debug.origins import INFINITY_MADE, NAN_MADE, NOT_FINITE, UNSET, Origins, flatten, is_float
 from fa_course.emulator.debug.tracked_arrays import Stored, TrackedArray
 from fa_course.emulator.errors import KernelError, KernelWarning
-from fa_course.emulator.machine import atomics, masks, numbers, sync, tensor_cores
+from fa_course.emulator.machine import atomics, indices, masks, numbers, sync, tensor_cores
 from fa_course.emulator.machine.batch import Batch
 from fa_course.emulator.machine.masks import Mask
 from fa_course.emulator.machine.memory import Memory
@@ -54,6 +54,7 @@ class Tracker:
             numbers.pick: self._pick,
             Batch.unset: self._unset,
             Batch.fill: self._store,
+            indices.store_items: self._store,
             atomics.atomic: self._atomic,
             sync.shuffle: self._shuffle,
             tensor_cores.load_a: self._load_operand,
@@ -147,7 +148,9 @@ class Tracker:
         result, codes = shuffle(*args), origins.codes(value)
         if type(codes) is int:
             return result
+        token = sync.FROM_ABSENT_LANE.set(0)  # an absent lane gives no code
         codes, sources = shuffle(*fixed, codes, operand), shuffle(*fixed, np.arange(self.threads.size), operand)
+        sync.FROM_ABSENT_LANE.reset(token)
         unset = (codes > NOT_FINITE) & (codes <= UNSET) & (sources != np.arange(self.threads.size))
         if mask.first(unset) is None:
             return origins.mark(result, codes)

@@ -30,7 +30,7 @@ def note_atomic(site: Site, array: Array, unchanged: bool) -> None:
 
 
 def polls(recorder: Recorder, source: Callable[[str, int], str], error: Endless) -> str | None:
-    """The array that a loop kept asking: by an atomic that changed nothing, or in a condition if the kernel also writes it."""
+    """The array that a loop kept asking, by an atomic that changed nothing or by a load in a condition."""
     for site in recorder.sites:
         if site.polls > error.turns / 2:
             return site.polled
