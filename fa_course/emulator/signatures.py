@@ -80,7 +80,7 @@ def _as_array(name: str, value: Any, wanted: Any) -> np.ndarray:
     if isinstance(value, np.ndarray):
         dtype = _dtype(wanted.dtype)
         same_bits = {dtype.kind, value.dtype.kind} == {"i", "u"} and dtype.itemsize == value.itemsize
-        in_order = wanted.layout == "A" or value.flags[f"{wanted.layout}_CONTIGUOUS"]
+        in_order = {"A": True, "C": value.flags.c_contiguous, "F": value.flags.f_contiguous}[wanted.layout]
         if (value.dtype == dtype or same_bits) and value.ndim == wanted.ndim and in_order:
             return value.view(dtype)
         found = f"a {value.ndim}-D {value.dtype} array{'' if in_order else ' in another order'}"

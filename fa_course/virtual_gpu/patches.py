@@ -22,9 +22,8 @@ REFUSED = ("from_cuda_array_interface", "open_ipc_array", "external_stream", "se
 
 def install(profile: Device, runner: kernels.Runner) -> ExitStack:
     """Patch Numba. Closing the stack undoes it."""
-    functions = {function.__name__: function for function in memory.FUNCTIONS} | device.host_functions(
-        profile, runner.say_once
-    )
+    functions: dict[str, Any] = {function.__name__: function for function in memory.FUNCTIONS}
+    functions |= device.host_functions(profile, runner.say_once)
     functions |= {name: refusing(f"cuda.{name}") for name in REFUSED} | {"jit": kernels.lazy_jit(cuda.jit, runner)}
     pairs = [(getattr(cuda, name), new) for name, new in functions.items() if hasattr(cuda, name)]
     pairs += [(getattr(devicearray, kind), getattr(arrays, kind)) for kind in arrays.KINDS]

@@ -11,12 +11,12 @@ MOST_THREADS = 128  # in a block that `cuda.reduce` launches. It gives every thr
 
 
 def compile_reduction(reduction: Any, dtype: np.dtype) -> Any:
-    return _kernel(getattr(reduction._functor, "py_func", reduction._functor), dtype.type)
+    return _kernel(getattr(reduction._functor, "py_func", reduction._functor), dtype)
 
 
 @lru_cache(maxsize=64)
-def _kernel(function: Callable[..., Any], element: type) -> Any:
-    combine = cuda.jit(function, device=True)
+def _kernel(function: Callable[..., Any], dtype: np.dtype) -> Any:
+    combine, element = cuda.jit(function, device=True), dtype.type
 
     @cuda.jit
     def reduce(values, results, first, with_first):  # type: ignore[no-untyped-def]
