@@ -239,6 +239,7 @@ class Launch:
                     add(counters, counter, number)
         warnings = [*self.program.warnings.values(), *recorder.warnings.values()]
         result.launches, result.sources = [self.info], list(self.program.sources)
+        result.events = recorder.events
         result.widenings = sorted(self.program.widenings)
         result.by_line, result.by_array = dict(sorted(by_line.items())), dict(by_array)
         result.warnings = sorted(warnings, key=lambda warning: (warning.file, warning.line))

@@ -54,6 +54,8 @@ class Row(NamedTuple):
 def accesses(counters: Counters) -> list[Access]:
     """The kinds of access that occurred."""
     count = counters.counts()
+    for name in ("load_sectors", "load_bytes", "store_sectors", "store_bytes"):  # no thread requests a tile
+        count[f"global_{name}"] -= count[f"tile_{name}"]
     found = []
     for space, cost in (("global", "sectors"), ("shared", "wavefronts")):
         for kind in ("load", "store"):
@@ -234,7 +236,11 @@ def _other_work(trace: Itemized) -> list[str]:
         "FLOPs": trace.flops,
         "tensor-core products": trace.mmas,
         "async copies": trace.async_copies,
-        "barriers": trace.barriers,
+        "tile copies": trace.tile_copies,
+        "bytes in tile copies": trace.tile_load_bytes + trace.tile_store_bytes,
+        "warpgroup products": trace.products,
+        "barriers": trace.barriers + trace.group_barriers,
+        "mbarrier waits": trace.barrier_waits,
         "shuffles": trace.shuffles,
         "atomics": trace.atomics,
     }

@@ -1,7 +1,7 @@
 """What a traced launch leaves behind: counters, warnings, and samples to draw pictures from."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -9,7 +9,17 @@ from fa_course.emulator import listing
 from fa_course.emulator.counters import COUNTER_NAMES, Counters, FunctionSource, Itemized, LaunchInfo, Location
 from fa_course.emulator.inspectable import Inspectable, Replayable
 
-__all__ = ["COUNTER_NAMES", "AccessSample", "ArrayUse", "Counters", "FunctionSource", "LaunchInfo", "Location", "Trace"]
+__all__ = [
+    "COUNTER_NAMES",
+    "AccessSample",
+    "ArrayUse",
+    "Counters",
+    "Event",
+    "FunctionSource",
+    "LaunchInfo",
+    "Location",
+    "Trace",
+]
 
 Space = Literal["global", "shared"]
 Operation = Literal["element", "pair", "vector", "copy_async", "fragment", "atomic"]
@@ -58,6 +68,17 @@ class ArrayUse:
     last_writer: np.ndarray
 
 
+class Event(NamedTuple):
+    """Something that a role of a Hopper kernel did, started or waited for."""
+
+    kind: Literal["copy in", "copy out", "product", "work", "wait"]
+    role: str  # such as "warpgroup 0"
+    name: str  # of a copy's tile, a product's accumulator, or what is waited for
+    source: str  # a product's right operand
+    after: tuple[int, ...]  # the events that must be over first, by their places in the list
+    location: Location | None  # for work, that of the call which ends it
+
+
 @dataclass(repr=False)
 class Trace(Itemized, Inspectable):
     """The totals of one or more launches, and where they came from. Add traces with `+` or `sum`."""
@@ -67,6 +88,7 @@ class Trace(Itemized, Inspectable):
     output: str = ""  # what the kernel printed
     recordings: list[Replayable] = field(default_factory=list, compare=False)
     widenings: list[Location] = field(default_factory=list, compare=False)  # lines that turn a float into a float64
+    events: list[Event] = field(default_factory=list, compare=False)  # of the first block; of a sum, the first with any
 
     @property
     def shared_bytes(self) -> int:
@@ -103,6 +125,7 @@ class Trace(Itemized, Inspectable):
             samples=self.samples + other.samples,
             arrays=self.arrays | {name: use for name, use in other.arrays.items() if name not in self.arrays},
             widenings=sorted({*self.widenings, *other.widenings}),
+            events=self.events or other.events,
             output=self.output + other.output,
             recordings=self.recordings + other.recordings,
         )

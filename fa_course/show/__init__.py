@@ -5,6 +5,7 @@ from .code import diff, listing, source
 from .diagrams import Matrix, attention_map, matrices, timeline
 from .output import Picture, View, figure
 from .ownership import owners
+from .pipelines import pipeline
 from .requests import banks, sectors
 from .roofs import roofline
 from .style import COLOURS, colour
@@ -14,6 +15,6 @@ from .variables import variable
 
 __all__ = [
     "COLOURS", "Matrix", "Picture", "View", "attention_map", "banks", "colour", "counters", "diff", "figure",
-    "heat_map", "ladder", "listing", "matrices", "owners", "roofline", "sectors", "source", "sweep", "table",
-    "timeline", "times", "variable",
+    "heat_map", "ladder", "listing", "matrices", "owners", "pipeline", "roofline", "sectors", "source", "sweep",
+    "table", "timeline", "times", "variable",
 ]  # fmt: skip

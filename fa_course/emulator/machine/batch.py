@@ -67,6 +67,10 @@ class Batch:
         array.dynamic = True
         return array
 
+    def name_fields(self, items: tuple[Any, ...], name: str, fields: dict[int, str]) -> tuple[Any, ...]:
+        """A named tuple that has been assigned to a variable, with names such as `k.tiles` for its new arrays."""
+        return tuple(item.named(f"{name}.{fields[i]}") if i in fields else item for i, item in enumerate(items))
+
     def argument(self, name: str, host: ndarray, memory: Memory, start: int) -> Array:
         label = Label(name, host.shape, host.strides, host.dtype, start)
         return self.new_array(self.threads, memory, label, self.threads.zeros, len(memory.data))

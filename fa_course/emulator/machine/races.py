@@ -22,7 +22,7 @@ START_FIX = "No barrier spans blocks: set the starting value before the launch, 
 FENCE_FIX = "If a lock or spin-wait is meant to guard it, call cuda.threadfence() before the atomic that releases it."
 
 
-def _element(array: "Array", address: int) -> str:
+def element_at(array: "Array", address: int) -> str:
     """The element of the named array at an address, where that can be told."""
     label = array.label
     rest, index = address - label.start, [0] * len(label.shape)
@@ -39,7 +39,7 @@ def explain(
 ) -> KernelError:
     """The error for a race or for a read of unwritten shared memory."""
     threads = array.threads
-    element = _element(array, int(addresses[thread] - array.bases[thread]))
+    element = element_at(array, int(addresses[thread] - array.bases[thread]))
     if problem == shadow.UNWRITTEN:
         deed = f"{verb} {element} in shared memory, which no thread has written."
         return threads.error("uninitialized", thread, deed, UNWRITTEN_FIX).locate(*site.location)

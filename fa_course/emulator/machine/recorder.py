@@ -17,7 +17,7 @@ from fa_course.emulator.machine.masks import Mask
 from fa_course.emulator.machine.memory import Label
 from fa_course.emulator.machine.patterns import Place
 from fa_course.emulator.native import native
-from fa_course.emulator.result import AccessSample, ArrayUse, Counters, Location, Operation
+from fa_course.emulator.result import AccessSample, ArrayUse, Counters, Event, Location, Operation
 
 if TYPE_CHECKING:
     from fa_course.emulator.machine.arrays import Array
@@ -176,6 +176,7 @@ class Recorder:
         self.owners: dict[tuple[Any, ...], Ownership] = {}
         self.warnings: dict[tuple[str, Location], KernelWarning] = {}
         self.output: list[str] = []
+        self.events: list[Event] = []
         self.has_undefined = False  # an element was read before it was written
         self.has_unset = False  # a variable lived on in threads that had not assigned it
         self.mark_undefined: Callable[[Any, ndarray, Callable[[int], KernelError]], Any] | None = None  # in a replay

@@ -10,8 +10,14 @@ from fa_course.emulator.result import Location
 from fa_course.emulator.translate.arithmetic import SYMBOLS
 from fa_course.emulator.translate.calls import Calls
 from fa_course.emulator.translate.cuda_rules import mark_written
-from fa_course.emulator.translate.kinds import ArrayKind, FlatKind, TupleKind, Value, unsupported
+from fa_course.emulator.translate.kinds import ArrayKind, FlatKind, Kind, TupleKind, Value, unsupported
 from fa_course.emulator.translate.program import Program
+
+
+def _shared_fields(kind: Kind) -> dict[int, str]:
+    """The shared arrays in a named tuple, by their places."""
+    fields = enumerate(zip(kind.fields, kind.items, strict=False)) if isinstance(kind, TupleKind) else ()
+    return {i: field for i, (field, item) in fields if isinstance(item, ArrayKind) and "<shared>" in item.origins}
 
 
 class Assignments(Calls):
@@ -54,6 +60,8 @@ class Assignments(Calls):
             case ast.Name(id=name):
                 on_chip = isinstance(value.kind, ArrayKind) and value.kind.origins & {"<shared>", "<local>"}
                 self.emit(f"v_{name} = {value.code}" + (f".named({name!r})" if on_chip else ""))
+                if fields := _shared_fields(value.kind):
+                    self.emit(f"v_{name} = batch.name_fields(v_{name}, {name!r}, {fields})")
                 self.variables[name] = value.kind
                 self.probe("assign", (name, value.kind), f"v_{name}")
             case ast.Tuple(elts=targets) | ast.List(elts=targets):

@@ -10,10 +10,12 @@ from numpy import ndarray
 from fa_course.emulator.errors import Call, KernelError
 from fa_course.emulator.machine.arrays import Array
 from fa_course.emulator.machine.hopper.clocks import Clocks, merged
-from fa_course.emulator.machine.hopper.roles import Roles, Wait, spell_calls, spell_threads
+from fa_course.emulator.machine.hopper.log import Log
+from fa_course.emulator.machine.hopper.roles import Wait, spell_calls, spell_threads
 from fa_course.emulator.machine.masks import Mask, at
+from fa_course.emulator.machine.races import element_at
 from fa_course.emulator.machine.recorder import Site
-from fa_course.emulator.machine.views import Either, Index, View, spell
+from fa_course.emulator.machine.views import Either, Index, View
 from fa_course.hardware.hopper import WARPGROUP
 
 MOST = (1 << 20) - 1  # arrivals or bytes in a phase
@@ -37,6 +39,8 @@ class Phase:
     arrivals: int = 0
     expected: int = 0  # bytes
     copied: int = 0
+    events: list[int] = field(default_factory=list)  # of the log, that it waits for
+    tiles: list[str] = field(default_factory=list)  # that are copied in it
     waits: list[tuple[ndarray, int, list[Call]]] = field(default_factory=list)  # that have seen it complete
 
 
@@ -66,8 +70,8 @@ def _times(count: int, noun: str) -> str:
 class Barriers:
     """The mbarriers of one block, by address."""
 
-    def __init__(self, clocks: Clocks, roles: Roles) -> None:
-        self.clocks, self.roles, self.threads = clocks, roles, clocks.threads
+    def __init__(self, clocks: Clocks, log: Log) -> None:
+        self.clocks, self.log, self.roles, self.threads = clocks, log, log.roles, clocks.threads
         self.by_address: dict[int, Barrier] = {}
         self.in_step: set[int] = set()  # warpgroups whose products keep their warps together
 
@@ -83,7 +87,7 @@ class Barriers:
         addresses = barriers.place(mask, index, "uses the barrier").addresses()[members]
         for address in sorted(set(addresses.tolist())):
             some = members[addresses == address]
-            yield address, f"`{barriers.name}{spell(index, some[0], '[]')}`", some
+            yield address, element_at(barriers, address), some
 
     def find(self, mask: Mask, barriers: View, index: Index) -> Iterator[tuple[Barrier, ndarray]]:
         for address, name, members in self._places(mask, barriers, index):
@@ -143,6 +147,7 @@ class Barriers:
                 deed = f"makes {barrier.name} expect {phase.expected:,} bytes; a phase takes 0 to {MOST:,}."
                 raise self.threads.error("barrier", members[0], deed, BYTES_FIX)
             phase.arrived[members], phase.clock = self.threads.time, merged(phase.clock, clock)
+            phase.events += self.log.mark()
             self._advance(barrier, members[0])
 
     def count_bytes(self, barrier: Barrier, thread: int, clock: ndarray, n_bytes: int) -> None:
@@ -195,10 +200,12 @@ class Barriers:
 
     def _wait(self, barrier: Barrier, members: ndarray, number: int) -> None:
         explain, rank = partial(self._explain, barrier, number), partial(self._rank, barrier, number)
+        self.log.mark()
         self.roles.wait(Wait(members, lambda: not (barrier.last.number ^ number) & 1, explain, rank))
         seen = barrier.last
         self._require_sure(barrier, barrier.before, members)
         self.clocks.learn(members, seen.clock)
+        self.log.add("wait", ", ".join(seen.tiles) or "release", seen.events)
         seen.waits.append((members, self.threads.time, self.roles.here()))
 
     def _require_sure(self, barrier: Barrier, phase: Phase, members: ndarray) -> None:

@@ -1,7 +1,8 @@
 """One block of a kernel that uses Hopper's primitives, with all that translated code asks of it."""
 
 from collections.abc import Callable
-from functools import cache
+from copy import copy
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from fa_course.emulator.machine.batch import Batch, SharedLayout
 from fa_course.emulator.machine.hopper.barriers import Barriers
 from fa_course.emulator.machine.hopper.clocks import Clocks
 from fa_course.emulator.machine.hopper.engine import Engine
+from fa_course.emulator.machine.hopper.log import Log
 from fa_course.emulator.machine.hopper.meetings import Meetings, Pool
 from fa_course.emulator.machine.hopper.products import HeldArray, Products
 from fa_course.emulator.machine.hopper.roles import Calls, Roles
@@ -46,6 +48,12 @@ def _watched(kind: type) -> type:
     return type(kind.__name__, (WatchedArray, kind), {}) if kind is not Array else WatchedArray
 
 
+def _unnamed(array: Any) -> Any:
+    array = copy(array)
+    array.wants_name = "." not in array.name
+    return array
+
+
 class Block(Batch):
     """A role is a warpgroup, which is quick. That sticks if its warps wait for each other, so a deadlock is believed
     only when it comes again `by_warps`."""
@@ -56,21 +64,34 @@ class Block(Batch):
         super().__init__(threads, layout, recorder)
         self.clocks = Clocks(threads)
         self.roles = Roles(threads, self.stacks, 32 if by_warps else WARPGROUP, setup.calls)
-        self.watch = Watch(self.memory, self.clocks)
-        self.barriers = Barriers(self.clocks, self.roles)
+        self.log = Log(self.roles, None if recorder.events or threads.first_block else recorder.events)
+        self.watch = Watch(self.memory, self.clocks, self.log)
+        self.barriers = Barriers(self.clocks, self.log)
         self.engine, self.products = Engine(self.watch, self.barriers), Products(self.watch, self.barriers)
-        self.meetings, self.pool = Meetings(self.clocks, self.roles), Pool(self.roles, setup.registers)
+        self.meetings, self.pool = Meetings(self.clocks, self.log), Pool(self.roles, setup.registers)
 
     def shared(self, start: int, shape: Index, dtype: np.dtype) -> Array:
         array: Any = super().shared(start, shape, dtype)
         array.__class__, array.watch = _watched(type(array)), self.watch
         return array
 
+    def name_fields(self, items: tuple[Any, ...], name: str, fields: dict[int, str]) -> tuple[Any, ...]:
+        """Barriers that are a slice of a bigger array get the new name too: it says more in a deadlock."""
+        items = tuple(
+            _unnamed(item) if i in fields and item.dtype == np.uint64 else item for i, item in enumerate(items)
+        )
+        return super().name_fields(items, name, fields)
+
     def proxy_fence(self, mask: Mask) -> None:
         self.clocks.fence(np.flatnonzero(mask.lanes))
 
     def run(self, namespace: dict[str, Any], kernel: Callable[..., None], values: list[Any]) -> None:
-        namespace.update(sync=self.meetings, LocalArray=HeldArray)
+        namespace.update(sync=self.meetings, LocalArray=partial(HeldArray, self.log))
         self.recorder.budget.operations += 500
-        self.roles.run(lambda mask: kernel(mask, *values))
+
+        def role(mask: Mask) -> None:
+            kernel(mask, *values)
+            self.log.mark()
+
+        self.roles.run(role)
         self.engine.require_done()

@@ -42,6 +42,8 @@ class Engine:
     def __init__(self, watch: Watch, barriers: Barriers) -> None:
         self.watch, self.barriers, self.roles = watch, barriers, barriers.roles
         self.clocks, self.threads = watch.clocks, watch.threads
+        self.log = barriers.log
+        self.sent: dict[int, list[int]] = {}  # by thread: the event of its last copy out
         self.latest: dict[int, tuple[int, Deed]] = {}  # by column: the last copy, and the thread that started it
 
     def copy_in(
@@ -54,6 +56,8 @@ class Engine:
                 box, lines = self._box(site, thread, tile, tensor_map, corner, "load"), tile.lines(thread)
                 clock = self.clocks.tell(np.array([thread]))
                 self._require_no_barrier(thread, tile, lines)
+                barrier.phase.events += self.log.add("copy in", tile.name)
+                barrier.phase.tiles.append(tile.name)
                 self.barriers.count_bytes(barrier, thread, clock, len(lines) * LINE)
                 self.watch.overwrite(site, thread, clock, lines, f"starts a copy into `{tile.name}`")
                 matrix = np.zeros((tile.rows, tile.columns), tile.array.dtype)
@@ -68,8 +72,10 @@ class Engine:
                 self.latest[deed.column] = thread, deed
 
     def copy_out(self, site: Site, mask: Mask, tensor_map: Map, corner: Index, view: View) -> None:
-        calls = self.roles.here()
-        for thread in np.flatnonzero(mask.lanes).tolist():
+        calls, threads = self.roles.here(), np.flatnonzero(mask.lanes).tolist()
+        first = tile_of(view, mask, threads[0])  # the tiles that a role's warps send together are one event
+        self.sent |= dict.fromkeys(threads, self.log.add("copy out", first.array.name if threads[1:] else first.name))
+        for thread in threads:
             tile, column = tile_of(view, mask, thread), self.clocks.column(("out", thread))
             box = self._box(site, thread, tile, tensor_map, corner, "store")
             count = self.latest[column][1].count + 1 if column in self.latest else 1
@@ -82,9 +88,12 @@ class Engine:
             self.latest[column] = thread, deed
 
     def wait_out(self, mask: Mask) -> None:
-        for column, (thread, deed) in self.latest.items():
-            if mask.lanes[thread] and self.clocks.columns.get(("out", thread)) == column:
-                self.clocks.table[thread, column] = deed.count
+        senders = [thread for thread in self.sent if mask.lanes[thread]]
+        for thread in senders:
+            column = self.clocks.column(("out", thread))
+            self.clocks.table[thread, column] = self.latest[column][1].count
+        if senders:
+            self.log.add("wait", "copy", [event for thread in senders for event in self.sent.pop(thread)])
 
     def require_done(self) -> None:
         """At a block's end, its shared memory goes to the next block."""

@@ -8,6 +8,7 @@ from numpy import ndarray
 from fa_course.emulator.errors import KernelError
 from fa_course.emulator.machine import shadow, sync
 from fa_course.emulator.machine.hopper.clocks import Clocks
+from fa_course.emulator.machine.hopper.log import Log
 from fa_course.emulator.machine.hopper.products import whole_group
 from fa_course.emulator.machine.hopper.roles import Meeting, Roles, Wait, spell_threads
 from fa_course.emulator.machine.masks import Mask
@@ -23,12 +24,17 @@ POOL_FIX = "Release more registers in the producer, or claim fewer: the warpgrou
 class Meetings:
     """Stands in for the module `sync` in translated code, whose barriers would need all the threads at once."""
 
-    def __init__(self, clocks: Clocks, roles: Roles) -> None:
-        self.clocks, self.roles, self.threads = clocks, roles, clocks.threads
+    def __init__(self, clocks: Clocks, log: Log) -> None:
+        self.clocks, self.log, self.roles, self.threads = clocks, log, log.roles, clocks.threads
         self.last_use: dict[int, tuple[ndarray, int]] = {}  # of each named barrier: by whom, and when
 
     def __getattr__(self, name: str) -> Any:
         return getattr(sync, name)
+
+    def _meet(self, key: Any, *arguments: Any) -> Meeting:
+        meeting = self.roles.meet(key, *arguments, events=self.log.mark())
+        self.log.add("wait", "sync", meeting.events)
+        return meeting
 
     def syncthreads(self, threads: Threads, site: Site, mask: Mask, vote: Any = None) -> Meeting:
         def explain(lanes: ndarray) -> tuple[str, str]:
@@ -41,7 +47,7 @@ class Meetings:
             site.count("barriers", 1)
 
         site.recorder.budget.operations += 40
-        return self.roles.meet(site, mask, lambda lanes: not (self.roles.running & ~lanes).any(), explain, then, vote)
+        return self._meet(site, mask, lambda lanes: not (self.roles.running & ~lanes).any(), explain, then, vote)
 
     def syncthreads_vote(self, threads: Threads, site: Site, mask: Mask, how: str, predicate: Any) -> int:
         meeting = self.syncthreads(threads, site, mask, np.count_nonzero(mask.lanes & predicate))
@@ -87,7 +93,7 @@ class Meetings:
             site.count("group_barriers", 1)
 
         site.recorder.budget.operations += 40
-        self.roles.meet(name, mask, lambda lanes: come(lanes) >= count, explain, then, count)
+        self._meet(name, mask, lambda lanes: come(lanes) >= count, explain, then, count)
 
 
 class Pool:

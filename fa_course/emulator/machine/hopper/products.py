@@ -9,6 +9,7 @@ from numpy import ndarray
 from fa_course.emulator.errors import KernelError
 from fa_course.emulator.machine.hopper.barriers import Barriers, one_array
 from fa_course.emulator.machine.hopper.clocks import Deed
+from fa_course.emulator.machine.hopper.log import Log
 from fa_course.emulator.machine.hopper.roles import Roles, spell_calls, spell_threads
 from fa_course.emulator.machine.hopper.shared import Watch
 from fa_course.emulator.machine.hopper.tiles import Tile, tile_of
@@ -41,18 +42,24 @@ class Hold(NamedTuple):
 class HeldArray(LocalArray):
     """A local array that a product may be using. All its views share `holds`."""
 
-    def __init__(self, *arguments: Any) -> None:
+    def __init__(self, log: Log, *arguments: Any) -> None:
         super().__init__(*arguments)
+        self.log = log
         self.holds: list[Hold] = []
 
     def load(self, site: Any, mask: Mask, index: Index) -> Any:
         if self.holds:
             self.require_free(mask, index, "reads")
-        return LocalArray.load(self, site, mask, index)
+        log = self.log
+        log.effort += 1
+        log.loaded = value = LocalArray.load(self, site, mask, index)
+        return value
 
     def store(self, site: Any, mask: Mask, index: Index, value: Any) -> None:
         if self.holds:
             self.require_free(mask, index, "writes")
+        if type(value) is ndarray:  # to move a value or to set a constant is no work
+            self.log.effort += -1 if value is self.log.loaded else 1
         LocalArray.store(self, site, mask, index, value)
 
     def require_written(self, mask: Mask, count: int, fix: str) -> None:
@@ -130,6 +137,8 @@ class Products:
     def __init__(self, watch: Watch, barriers: Barriers) -> None:
         self.watch, self.barriers, self.roles = watch, barriers, barriers.roles
         self.clocks, self.threads = watch.clocks, watch.threads
+        self.log = barriers.log
+        self.events: dict[int, list[list[int]]] = {}  # of each warpgroup's products
         self.started = np.zeros(self.threads.size, np.int32)  # by each thread
         self.words: dict[int, list[HeldArray]] = {}  # that are held, by the first thread of their role
 
@@ -155,6 +164,7 @@ class Products:
         right = self._tile(mask, primitive, b)
         left = self._tile(mask, primitive, a) if len(a.shape) == 3 else None
         add, depth = self._same(mask, primitive, add), self._same(mask, primitive, depth) if transposed else right.rows
+        self.log.mark()
         group = whole_group(self.roles, site, mask, primitive, right[1:], left and left[1:], add, depth)
         self._require_sizes(first, left or one_array(a, first), right, columns, depth, transposed)
 
@@ -176,7 +186,8 @@ class Products:
         self._accumulate(site, mask, acc, sums, bool(add), deed)
 
         site.recorder.budget.operations += 200 + 2 * columns + columns * depth // 64
-        if first % WARPGROUP == 0:
+        if len(self.events.setdefault(group, [])) < deed.count:  # once for the warpgroup, if each warp is a role
+            self.events[group].append(self.log.add("product", acc.name, source=right.name))
             site.count("products", 1)
             site.count("mmas", PRODUCT_ROWS * columns * depth // 16**3)
             site.count("product_shared_bytes", 2 * columns * depth, right.array.name)
@@ -221,7 +232,9 @@ class Products:
         if not isinstance(a, HeldArray):
             raise KernelError("unsupported", "a left operand's words lie in a local array.", "Use cuda.local.array.")
         a.require_written(mask, depth // 4, "Fill every word, with round_pair or load_word.")
-        words = stack([a.load(site, mask, (i,)) for i in range(depth // 4)], self.threads.size, np.uint32)[:, members]
+        words = stack([LocalArray.load(a, site, mask, (i,)) for i in range(depth // 4)], self.threads.size, np.uint32)[
+            :, members
+        ]
         start = a.offset + int(a.offsets[members[0]])
         a.holds.append(Hold(deed, range(start, start + len(words)), False))
         self.words.setdefault(int(members[0]), []).append(a)
@@ -235,17 +248,20 @@ class Products:
             )
         for element, value in enumerate(sums):
             if add:
-                value = value + spread(acc.load(site, mask, (element,)), self.threads.size, np.float32)
-            acc.store(site, mask, (element,), value)
+                value = value + spread(LocalArray.load(acc, site, mask, (element,)), self.threads.size, np.float32)
+            LocalArray.store(acc, site, mask, (element,), value)
         acc.holds.append(Hold(deed, range(len(sums)), True))
 
     def finish(self, site: Site, mask: Mask, acc: Any, pending: Any) -> None:
         pending = bool(self._same(mask, "finish_product", pending))
+        self.log.mark()
         group, members = whole_group(self.roles, site, mask, "finish_product", pending), np.flatnonzero(mask.lanes)
         column, first = self.clocks.column(("products", group)), int(members[0])
         done = max(int(self.started[first]) - pending, self.clocks.table[first, column])
         for warp in self._warps(members):
             self.clocks.table[warp, column] = done
+        if done > 0:
+            self.log.add("wait", acc.name, self.events[group][done - 1])
         words = self.words.get(first, [])
         for array in (one_array(acc, first), *words):
             assert isinstance(array, HeldArray)

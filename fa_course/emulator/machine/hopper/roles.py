@@ -1,7 +1,7 @@
 """The scheduler. Each role is a coroutine that runs the whole kernel for its threads, until it has to wait."""
 
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from types import FrameType
@@ -44,7 +44,8 @@ class Meeting:
 
     lanes: ndarray
     over: bool = False
-    notes: list[Any] = field(default_factory=list)
+    notes: list[Any] = field(default_factory=list)  # what each role brought
+    events: list[int] = field(default_factory=list)  # of the log, that they had got to
 
 
 def spell_threads(members: ndarray) -> str:
@@ -129,11 +130,13 @@ class Roles:
         explain: Callable[[ndarray], tuple[str, str]],
         then: Callable[[Meeting], None] | None = None,
         note: Any = None,
+        events: Iterable[int] = (),
     ) -> Meeting:
         """Wait until enough threads have come with this key. `then` runs once, before any of them goes on."""
         meeting = self.meetings.setdefault(key, Meeting(np.zeros(self.threads.size, bool)))
         meeting.lanes |= mask.lanes
         meeting.notes.append(note)
+        meeting.events += events
         members = np.flatnonzero(mask.lanes)
         self.wait(Wait(members, lambda: meeting.over or is_full(meeting.lanes), lambda: explain(meeting.lanes), int))
         if not meeting.over:

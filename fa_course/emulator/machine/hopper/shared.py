@@ -9,6 +9,7 @@ from fa_course.emulator.errors import KernelError, line_name
 from fa_course.emulator.machine import shadow
 from fa_course.emulator.machine.arrays import Array
 from fa_course.emulator.machine.hopper.clocks import Clocks, Deed
+from fa_course.emulator.machine.hopper.log import WORK, Log
 from fa_course.emulator.machine.hopper.roles import spell_calls
 from fa_course.emulator.machine.masks import Mask
 from fa_course.emulator.machine.memory import Memory
@@ -62,7 +63,8 @@ class Uses:
 class Watch:
     """Who last used each part of one block's shared memory."""
 
-    def __init__(self, memory: Memory, clocks: Clocks) -> None:
+    def __init__(self, memory: Memory, clocks: Clocks, log: Log) -> None:
+        self.log = log
         assert memory.shadow is not None
         self.memory, self.stamps, self.clocks, self.threads = memory, memory.shadow, clocks, clocks.threads
         self.lines, self.per_line = len(memory.data) // LINE, LINE >> memory.shift
@@ -75,6 +77,7 @@ class Watch:
         """Check an ordinary access against the copies and products, and remember a read."""
         addresses, threads = place.addresses(), self.threads
         lines = addresses // LINE
+        self.log.effort += WORK
         for uses in (self.filled, *(self.readers.values() if writes else ())):
             counts = uses.counts[lines]
             if not counts.any():
