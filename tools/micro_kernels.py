@@ -8,7 +8,7 @@ from typing import Any
 from numba import cuda, float32, float64, int32
 from numba.types import float16
 
-from fa_course.hardware import Array, Kernel, exp2, load16, load_a, load_b, mma, store16, unroll
+from fa_course.hardware import Array, Kernel, exp2, load16, load_a, load_b, mma, store16, unroll, view
 
 REPEATS = 8  # in a turn of each loop, so that its counter and branch cost little
 CHAINS = 4
@@ -114,11 +114,11 @@ def read_around(x: Array, stride: int, step: int, mask: int, turns: int) -> None
 @cuda.jit
 def read_cached(x: Array, stride: int, step: int, turns: int) -> None:
     """Every warp reads the same few lines, which stay in L1. `step` is 0, but the compiler cannot know."""
-    row, total = x[cuda.laneid * stride :], float32(0)
-    for _turn in range(turns):
+    total = float32(0)
+    for turn in range(turns):
+        row = view(x, cuda.laneid * stride + turn * step, 1024)
         for repeat in unroll(range(2 * REPEATS)):
             total += row[32 * repeat]
-        row = row[step:]
     if total == float32(1e30):
         x[0] = total
 

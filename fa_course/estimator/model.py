@@ -69,8 +69,7 @@ class Model:
 
         self.typical = self._time(counts.typical(sample.blocks))
         self.floors = {resource: self.typical.holds[resource] * self.each for resource in RESOURCES}
-        for resource in (DRAM, L2):
-            self.floors[resource] *= self.blocks / self.in_use / self.each if resource == DRAM else 1
+        self.floors[DRAM] *= self.blocks / self.in_use / self.each  # all multiprocessors share it
         self.floors[ATOMICS] = max(self.floors[ATOMICS], self._hot_spots())
         self.floors[LATENCY] = self.typical.alone * math.ceil(self.each / self.resident)
         self.floors[LAUNCH] = gpu.time("launch")

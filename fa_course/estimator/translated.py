@@ -1,6 +1,8 @@
 """Finds the loops and the tallies in the emulator's translation of a kernel, so that they can be rewritten."""
 
 import ast
+from collections.abc import Hashable
+from functools import lru_cache
 from types import CodeType
 
 from fa_course.emulator.translate.program import FILENAME, Program
@@ -8,10 +10,15 @@ from fa_course.emulator.translate.program import FILENAME, Program
 ORDERINGS = ("lt", "le", "gt", "ge")
 
 
-def rewritten(program: Program, rewriter: ast.NodeTransformer) -> CodeType:
-    """The program's code after a rewrite. Its lines keep their numbers, so each still leads to its source."""
-    tree = rewriter.visit(ast.parse("\n".join(line for line, _ in program.lines)))
+@lru_cache(maxsize=32)
+def rewritten(source: str, rewriter: type[ast.NodeTransformer], *args: Hashable) -> CodeType:
+    """Translated code after a rewrite. Its lines keep their numbers, so each still leads to the kernel's own line."""
+    tree = rewriter(*args).visit(ast.parse(source))
     return compile(ast.fix_missing_locations(tree), FILENAME, "exec", optimize=1)
+
+
+def text_of(program: Program) -> str:
+    return "\n".join(line for line, _ in program.lines)
 
 
 def statement(code: str, at: ast.stmt) -> ast.stmt:

@@ -33,6 +33,7 @@ class Memories:
         self.last_store: dict[str, Node] = {}
         self.neighbours: dict[Hashable, dict[int, Node]] = defaultdict(dict)  # shared accesses, by constant offset
         self.registers: list[Cells] = []
+        self.register_uses = 0
 
     def change(self, *spaces: str) -> None:
         self.versions.update(spaces)
@@ -148,6 +149,7 @@ class Ref:
         return [address.varying.register(self.space != "global")] if isinstance(address, Sum) else []
 
     def _in_registers(self, address: Any) -> bool:
+        self.memories.register_uses += self.space == "local"
         if self.cells is not None and isinstance(address, Sum):
             self.memories.facts.in_memory.add(self.cells.key)
         return self.cells is not None and not isinstance(address, Sum)

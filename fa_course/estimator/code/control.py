@@ -10,9 +10,10 @@ from .arrays import Memories, Ref
 from .graph import ANY, Loop, Node, Scope
 from .values import Real, Sum, Symbol, bounds_of, choice, dtype_of, nodes_of, symbol
 
-# What NVIDIA's compiler does with a loop that has no `unroll`, in instructions.
-UNROLLED_WHOLE = 1024  # a loop of known length is written out, if it then has no more than these
-UNROLLED_TURNS, SMALL_TURN = 4, 64  # any other innermost `for` is written out four times, if a turn is this small
+# What NVIDIA's compiler makes of Numba's loops, in instructions, as read from the machine code of small examples.
+RANGE_TURN = 8  # a `range` that stays a loop takes these on every turn, and hides that its counter is not negative
+UNROLLED_WHOLE = 600  # a loop of known length is written out if it has no more, or 8 times as many over a local array
+UNROLLED_TURNS = {48: 4, 72: 2}  # any other innermost loop is written out 4 times or twice, if a turn is this small
 LONGEST_KNOWN_WHILE = 64  # turns
 
 
@@ -24,6 +25,8 @@ class Mask:
         self.lanes = None
 
     def split(self, condition: Any) -> tuple["Mask | None", "Mask | None"]:
+        if self.control.passes:
+            self.control.passes, condition = False, True
         if not isinstance(condition, Symbol):
             return (self, None) if condition else (None, self)
         graph = self.control.graph
@@ -43,6 +46,7 @@ class Control:
         self.memories, self.graph = memories, memories.graph
         self.keys: set[Any] = set()  # of the loops that stay loops
         self.rolled = 0
+        self.passes = False  # the next test is that of a turn in the middle of an unrolled loop, and is left out
 
     def enter(self, mask: Mask | None) -> Mask | None:
         if mask is not None:
@@ -102,40 +106,55 @@ class Turns:
         self.latest: tuple[Any, ...] = ()
 
     def counted(self, count: Any) -> Iterator[Any]:
-        graph, done, rolled = self.graph, 0, self.control.rolled
+        graph, memories, done = self.graph, self.control.memories, 0
         if not isinstance(count, Symbol):
             while done < count:
-                size = graph.size
+                size, uses = graph.size, memories.register_uses
                 yield done
                 done += 1
-                if not self.hinted and count - done > 1 and done == 2 and (graph.size - size) * count > UNROLLED_WHOLE:
+                most = UNROLLED_WHOLE * (8 if memories.register_uses > uses else 1)
+                if not self.hinted and done == 2 < count - 1 and (graph.size - size + RANGE_TURN) * count > most:
                     break
             else:
                 return
         self._open(1 if isinstance(count, Symbol) else count - done)
+        counter = graph.emit("turn", "int", (), 0)
+        for _ in self._copies():
+            graph.scope = self.inside
+            counter = graph.effect("counter", [counter], RANGE_TURN, "int")
+            yield Sum(graph, {counter: 1})
         assert self.loop is not None
-        scope, counter = self.loop.scope, graph.emit("turn", "int", (), 0)
-        counter.bounds = 0, bounds_of(count)[1]
-        size, rolled, barriers = graph.size, self.control.rolled, self.control.memories.versions["barrier"]
-        # The counter is taken to step by four, so that the turns that follow fall on neighbouring addresses.
-        yield Sum(graph, {counter: UNROLLED_TURNS})
-        plain = rolled == self.control.rolled and barriers == self.control.memories.versions["barrier"]
-        if plain and graph.size - size <= SMALL_TURN:
-            scope.times /= UNROLLED_TURNS
-            for turn in range(1, UNROLLED_TURNS):
-                yield Sum(graph, {counter: UNROLLED_TURNS}, turn)
         graph.scope = self.loop.scope
-        step = graph.effect("integer", [counter, *nodes_of([count])], 2 if counter.bounds[1] < 2**31 else 4, "bool")
-        graph.effect("branch", [step])
+        graph.effect("branch", [graph.effect("integer", [counter, *nodes_of([count])], 3, "bool")])
 
     def until(self, condition: Callable[[], Any]) -> Iterator[None]:
         """A `while` loop. It is written out for as long as its condition is known."""
         for _ in range(LONGEST_KNOWN_WHILE):
-            if isinstance(condition(), Symbol | None):
+            if isinstance(test := condition(), Symbol | None):
                 break
             yield None
         self._open(1)
-        yield None
+        for copy in self._copies():
+            self.control.passes = copy > 0
+            yield None
+            if test is None or not self._steps_steadily():
+                break
+        self.control.passes = False
+
+    def _copies(self) -> Iterator[int]:
+        graph, control = self.graph, self.control
+        size, before = graph.size, (control.rolled, control.memories.versions["barrier"])
+        yield 0
+        if before == (control.rolled, control.memories.versions["barrier"]):
+            copies = max([1, *(copies for most, copies in UNROLLED_TURNS.items() if graph.size - size <= most)])
+            self.inside.times /= copies
+            yield from range(1, copies)
+
+    def _steps_steadily(self) -> bool:
+        pairs = zip(self.carried, self.latest, strict=False)
+        steps = [now - top for top, now in pairs if isinstance(top, Sum) and isinstance(now, Sum) and now is not top]
+        depth = len(self.graph.loops)
+        return any(all(self.graph.depth(node) < depth for node in getattr(step, "terms", ())) for step in steps)
 
     def _open(self, turns: float) -> None:
         graph = self.graph

@@ -32,8 +32,8 @@ class Code:
 class _Rewriter(ast.NodeTransformer):
     """Hands loops, tallies and changes of mask to a `Control`."""
 
-    def __init__(self, program: Program) -> None:
-        self.program = program
+    def __init__(self, hinted: frozenset[int]) -> None:
+        self.hinted = hinted  # the lines that come from one with `unroll`
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         unset = set(translated.variables(node)) - {arg.arg for arg in node.args.args}
@@ -52,7 +52,6 @@ class _Rewriter(ast.NodeTransformer):
     def visit_For(self, node: ast.For) -> Any:
         name, length, test = f"loop{node.lineno}", translated.length_of(node), translated.comparison_of(node)
         changed = "".join(f"{variable}, " for variable in translated.variables(*node.body))
-        hinted = "unroll(" in self.program.source_line(*self.program.lines[node.lineno - 1][1])
         self.generic_visit(node)
         if length is None:
             node.iter = expression(f"{name}.until(lambda: {ast.unparse(test) if test else None})", node)
@@ -62,13 +61,22 @@ class _Rewriter(ast.NodeTransformer):
             node.iter = expression(f"{name}.counted({length})", node)
         top, bottom = f"m, {changed} = {name}.top(m, {changed})", f"{name}.bottom({changed})"
         node.body = [statement(top, node), *node.body, statement(bottom, node)]
-        opening = statement(f"{name} = control.loop({node.lineno}, m, {hinted})", node)
+        opening = statement(f"{name} = control.loop({node.lineno}, m, {node.lineno in self.hinted})", node)
         return [opening, node, statement(f"m = {name}.leave(m)", node)]
 
 
 def read(program: Program, name: str, arguments: Mapping[str, Any], most_threads: int) -> Code:
     """`arguments` matter only for their types. An array is a `View`."""
-    code, facts = translated.rewritten(program, _Rewriter(program)), Facts()
+    key = most_threads, _layouts(tuple(arguments.values()))
+    known = vars(program).setdefault("instructions", {})  # kept for as long as the translation is
+    if key not in known:
+        known[key] = _read(program, name, arguments, most_threads)
+    return known[key]
+
+
+def _read(program: Program, name: str, arguments: Mapping[str, Any], most_threads: int) -> Code:
+    hinted = (n for n, (_, where) in enumerate(program.lines, 1) if "unroll(" in program.source_line(*where))
+    code, facts = translated.rewritten(translated.text_of(program), _Rewriter, frozenset(hinted)), Facts()
     for final in (False, True):
         graph = Graph()
         memories = Memories(graph, facts)
@@ -85,6 +93,10 @@ def read(program: Program, name: str, arguments: Mapping[str, Any], most_threads
             break
     graph.drop_unused()
     return Code(graph.body, graph.scopes, memories.merge_neighbours(), bool(facts.in_memory))
+
+
+def _layouts(value: Any) -> Any:
+    return tuple(map(_layouts, value)) if isinstance(value, tuple) else getattr(value, "contiguous", None)
 
 
 def _threads(graph: Graph, most: int) -> SimpleNamespace:

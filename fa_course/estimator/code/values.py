@@ -202,7 +202,7 @@ def _multiply(graph: Graph, a: Any, b: Any) -> Any:
     scale = [math.gcd(*side.terms.values()) for side in (a, b)]
     x, y = (Sum(graph, {n: f // g for n, f in side.terms.items()}) for side, g in zip((a, b), scale, strict=True))
     inputs = [x.register(), y.register()]
-    stepping = any(node.op == "turn" for side in (x, y) for node in side.terms)  # the product then grows by an add
+    stepping = any(node.op == "carried" for side in (x, y) for node in side.terms)  # the product then grows by an add
     count = 0 if stepping else 1 if is_narrow(x.bounds) and is_narrow(y.bounds) else 3
     product = whole(graph, _integer(graph, inputs, count, "mul", _product(x.bounds, y.bounds)))
     return _add(graph, (product, scale[0] * scale[1]), (a.varying, b.constant), (b, a.constant))

@@ -94,7 +94,7 @@ class SampledLaunch(Launch):
         for number in self.program.sites.values():
             site = self.namespace[f"s{number}"]
             site.__class__, site.number, site.widths = SampledSite, number, widths
-        exec(translated.rewritten(self.program, turns.Rewriter()), self.namespace)
+        exec(translated.rewritten(translated.text_of(self.program), turns.Rewriter), self.namespace)
         count, done = math.prod(self.grid), dict[int, Block]()
         try:
             ends = {0, count - 1}

@@ -154,7 +154,7 @@ class Rewriter(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
-        if ast.unparse(node.func) == "m.tally":
+        if isinstance(node.func, ast.Attribute) and node.func.attr == "tally":
             node.func, node.args = ast.Name("tally", ast.Load()), [ast.Name("m", ast.Load()), *node.args]
         return node
 
