@@ -14,11 +14,15 @@ class Demands:
     """Costs are for one warp. Those of a memory access are the mean of what the sample found at its site."""
 
     def __init__(
-        self, gpu: Gpu, block: Block, traffic: Mapping[tuple[Key, str], Traffic], requests: Mapping[Key, float],
+        self, gpu: Gpu, block: Block, traffic: Mapping[tuple[Key, str], Traffic], warps: Mapping[Node, float],
         multiprocessors: int, fastmath: bool,
     ) -> None:  # fmt: skip
         self.gpu, self.block, self.traffic, self.fastmath = gpu, block, traffic, fastmath
-        self.requests = requests  # that the compiled code makes at each site, which may be fewer than the source's
+        self.requests: dict[Key, float] = defaultdict(float)  # of the compiled code, which may make fewer
+        self.copies = Counter(node.site for node in warps)
+        for node, count in warps.items():
+            if node.site:
+                self.requests[node.site] += count
         self.multiprocessors = multiprocessors  # those in use
         self.sites: dict[Key, list[tuple[Key, str]]] = defaultdict(list)
         for key in block.accesses:
@@ -58,10 +62,10 @@ class Demands:
                 holds[ATOMICS if kind == "atomic" else L2] += self._l2_time(kind, self.block.accesses[key], sent) / made
                 holds[DRAM] += sent.dram_bytes * gpu.dram_byte * self.multiprocessors / made
                 to_l2, to_dram = to_l2 + sent.l2_sectors / made, to_dram + sent.dram_bytes / 32 / made
-        # A request waits for its slowest sector.
+        # Unrolled turns start their loads together, and wait for the slowest.
         near, middle, far = (gpu.time(f"{level}_latency") for level in ("l1", "l2", "dram"))
         sectors = max(sum(one.sectors for one in found) / asked, 1)
-        chances = [min(1, amount / min(sectors, 4)) for amount in (to_l2, to_dram)]
+        chances = [min(1, min(self.copies[site], 8) * amount / sectors) for amount in (to_l2, to_dram)]
         return Cost(dict(holds), near + chances[0] * (middle - near) + chances[1] * (far - middle))
 
     def _l2_time(self, kind: str, found: Accesses, sent: Traffic) -> float:

@@ -29,7 +29,7 @@ def sample_of(kernel: Any, configuration: Any, args: tuple[Any, ...], device: De
         most_threads, least_blocks = (*bounds, 1)[:2] if isinstance(bounds, tuple) else (bounds, 1)
         types = {name: with_arrays(value, launch.layout_of) for name, value in launch.arguments.items()}
         try:
-            code = reading.read(launch.program, launch.kernel.name, types, most_threads)
+            code = reading.read(launch.program, launch.kernel.name, types)
         except (TypeError, AttributeError, NameError, ValueError, OverflowError) as error:
             raise CannotEstimate(f"the kernel uses something whose cost is not known ({error}).") from error
         blocks = launch.sample(code.widths)

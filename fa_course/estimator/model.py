@@ -98,11 +98,8 @@ class Model:
         l1_bytes = (gpu.sheet("l1_kib") * 1024 - taken) / self.resident
         l2_bytes = device.l2_bytes / 2 / (self.resident * self.in_use)  # each half of L2 keeps its own copy
         traffic = caches.traffic(block, sample.sizes, l1_bytes, l2_bytes, self.blocks, self.in_use)
-        requests: Counter[Key] = Counter()
-        for node in self.nodes:
-            if node.site:
-                requests[node.site] += frequency[node.scope][1] * node.count  # type: ignore[assignment]
-        demands = Demands(gpu, block, traffic, requests, self.in_use, sample.fastmath)
+        warps = {node: frequency[node.scope][1] * node.count for node in self.nodes}
+        demands = Demands(gpu, block, traffic, warps, self.in_use, sample.fastmath)
 
         time = BlockTime(Counter(), 0, defaultdict(Counter), Counter())
         for node in self.nodes:

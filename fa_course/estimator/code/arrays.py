@@ -34,6 +34,7 @@ class Memories:
         self.neighbours: dict[Hashable, dict[int, Node]] = defaultdict(dict)  # shared accesses, by constant offset
         self.registers: list[Cells] = []
         self.register_uses = 0
+        self.meetings = 0  # barriers and shuffles, which keep a loop from being unrolled in part
 
     def change(self, *spaces: str) -> None:
         self.versions.update(spaces)

@@ -143,9 +143,9 @@ class Turns:
 
     def _copies(self) -> Iterator[int]:
         graph, control = self.graph, self.control
-        size, before = graph.size, (control.rolled, control.memories.versions["barrier"])
+        size, before = graph.size, (control.rolled, control.memories.meetings)
         yield 0
-        if before == (control.rolled, control.memories.versions["barrier"]):
+        if before == (control.rolled, control.memories.meetings):
             copies = max([1, *(copies for most, copies in UNROLLED_TURNS.items() if graph.size - size <= most)])
             self.inside.times /= copies
             yield from range(1, copies)

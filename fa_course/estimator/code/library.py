@@ -213,6 +213,7 @@ class Sync:
 
     def syncthreads(self, threads: Any, site: int, mask: Any, *inputs: Any) -> Any:
         self.memories.change("shared", "global", "barrier")
+        self.memories.meetings += 1
         return symbol(self.graph, self.graph.effect("barrier", nodes_of(inputs), 1, "int" if inputs else ""))
 
     syncthreads_vote = syncthreads
@@ -230,6 +231,7 @@ class Sync:
 
     def shuffle(self, threads: Any, site: int, mask: Any, how: str, named: Any, value: Any, operand: Any) -> Any:
         dtype = dtype_of(value)
+        self.memories.meetings += 1
         return symbol(
             self.graph, self.graph.emit("shuffle", dtype, nodes_of((value, operand)), 1 + (dtype == "float64"))
         )

@@ -65,23 +65,23 @@ class _Rewriter(ast.NodeTransformer):
         return [opening, node, statement(f"m = {name}.leave(m)", node)]
 
 
-def read(program: Program, name: str, arguments: Mapping[str, Any], most_threads: int) -> Code:
+def read(program: Program, name: str, arguments: Mapping[str, Any]) -> Code:
     """`arguments` matter only for their types. An array is a `View`."""
-    key = most_threads, _layouts(tuple(arguments.values()))
+    key = _layouts(tuple(arguments.values()))
     known = vars(program).setdefault("instructions", {})  # kept for as long as the translation is
     if key not in known:
-        known[key] = _read(program, name, arguments, most_threads)
+        known[key] = _read(program, name, arguments)
     return known[key]
 
 
-def _read(program: Program, name: str, arguments: Mapping[str, Any], most_threads: int) -> Code:
+def _read(program: Program, name: str, arguments: Mapping[str, Any]) -> Code:
     hinted = (n for n, (_, where) in enumerate(program.lines, 1) if "unroll(" in program.source_line(*where))
     code, facts = translated.rewritten(translated.text_of(program), _Rewriter, frozenset(hinted)), Facts()
     for final in (False, True):
         graph = Graph()
         memories = Memories(graph, facts)
         control = Control(memories)
-        namespace = Library(program, control).namespace() | {"threads": _threads(graph, most_threads)}
+        namespace = Library(program, control).namespace() | {"threads": _threads(graph)}
         exec(code, namespace)
         values = [_parameter(memories, *argument) for argument in arguments.items()]
         with np.errstate(all="ignore"):
@@ -99,19 +99,11 @@ def _layouts(value: Any) -> Any:
     return tuple(map(_layouts, value)) if isinstance(value, tuple) else getattr(value, "contiguous", None)
 
 
-def _threads(graph: Graph, most: int) -> SimpleNamespace:
-    def given(low: int, *highs: int) -> tuple[Any, ...]:
-        return tuple(symbol(graph, graph.given("int", (low, high))) for high in highs)
-
-    blocks = 2**31 - 1, 65535, 65535
-    return SimpleNamespace(
-        thread_index=given(0, most - 1, most - 1, 63),
-        block_index=given(0, *blocks),
-        block=given(1, most, most, 64),
-        grid=given(1, *blocks),
-        lane=given(0, 31)[0],
-        exit=lambda location, mask: None,
-    )
+def _threads(graph: Graph) -> SimpleNamespace:
+    """Numba's positions are signed, and the compiler is not told that they are never negative."""
+    names = "thread_index", "block_index", "block", "grid"
+    positions = {name: tuple(symbol(graph, graph.given(*kind_of(np.int32))) for _ in "xyz") for name in names}
+    return SimpleNamespace(**positions, lane=symbol(graph, graph.given(*kind_of(np.int32))), exit=lambda *_: None)
 
 
 def _parameter(memories: Memories, name: str, value: Any) -> Any:
