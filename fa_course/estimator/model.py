@@ -13,7 +13,6 @@ from .demands import Demands
 from .gpus import ATOMICS, DRAM, FP32, FP64, ISSUE, L1, L2, LATENCY, LAUNCH, SPECIAL, STARTS, TENSOR, Gpu, sharpness
 from .latency import Timeline
 from .registers import registers
-from .sampling.accesses import Key
 from .sampling.blocks import Block
 
 RESOURCES = (DRAM, L2, L1, ISSUE, FP32, FP64, SPECIAL, TENSOR, ATOMICS, STARTS)
