@@ -87,6 +87,8 @@ def _features() -> str:
         "async copies": device.has_async_copy,
     }
     listed = [name if present else f"no {name}" for name, present in has.items()]
+    lacking = missing_features({"hopper"}, device, ordinal)
+    listed.append(f"`tuned` in place of `hopper` (it lacks {lacking})" if lacking else "Hopper's instructions")
     listed.append(f"{device.shared_bytes_per_block // 1024} KiB of shared memory a block")
     return ", ".join(listed) + (" (all emulated)" if ordinal is None else f", {device.memory_bytes / 2**30:.0f} GiB")
 

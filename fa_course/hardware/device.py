@@ -21,6 +21,9 @@ class Device:
     registers_per_multiprocessor: int = 65536
     ordinal: int | None = field(default=None, repr=False)  # its number in this machine; None for a profile
 
+    def __hash__(self) -> int:
+        return hash(self.name)  # every call looks its plan up by the device
+
     @property
     def architecture(self) -> str:
         """The compiler's name for this GPU's instruction set, such as "sm_90"."""

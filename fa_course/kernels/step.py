@@ -123,6 +123,9 @@ class Step:
             planner=self.planner or (self.module.plan if self.ladder else None),
         )
 
+    def __hash__(self) -> int:
+        return hash((self.name, self.planner))  # every call looks its plan up by the step
+
     @property
     def precision(self) -> str:
         """The step's "fp32", "fp16" or "bf16". One with several `precisions` follows its input; this is the first."""

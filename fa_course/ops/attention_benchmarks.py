@@ -46,6 +46,8 @@ FP16_LADDER = ("half_precision", "tensor_cores", "register_softmax", "async_pipe
 FLASH = ("sdpa_flash", "sdpa_cudnn")
 CAUSAL = {"causal": True}
 MAIN = Case((16, 8, 1024, 64))
+LONG = [Case((4, 32, 4096, 64)), Case((4, 16, 4096, 128))]
+HOPPER_LADDER = ("tuned", "wgmma", "warp_specialized", "overlapped", "hopper")
 PAPER_GRID = [(16384 // n, 2048 // d, n, d) for d in (64, 128) for n in (1024, 2048, 4096, 8192, 16384)]
 WIDE_LADDER = ("wide_naive", "wide_warp", "wide_tiled", "wide_vectorized")
 WIDE = Case((1, 1, 1024, 1024))
@@ -71,13 +73,15 @@ BENCHMARKS = (
         ("double_buffered", "half_precision"),
         (),
     ),
-    Benchmark("long", [Case((4, 32, 4096, 64)), Case((4, 16, 4096, 128))], FP16_LADDER[1:], FLASH),
+    Benchmark("long", LONG, FP16_LADDER[1:], FLASH),
     Benchmark(
         "causal",
         [Case(MAIN.shape, CAUSAL), Case((4, 32, 4096, 64), CAUSAL)],
         ("masked", "masked_fp32"),
         (*FLASH, "sdpa"),
     ),
+    Benchmark("hopper", [MAIN, *LONG], HOPPER_LADDER, FLASH),
+    Benchmark("hopper_causal", [Case(case.shape, CAUSAL) for case in (MAIN, *LONG)], HOPPER_LADDER, FLASH),
     Benchmark("grid", [Case(shape) for shape in PAPER_GRID], (AUTO,), FLASH, "fp16"),
     Benchmark("grid_causal", [Case(shape, CAUSAL) for shape in PAPER_GRID], (AUTO,), FLASH, "fp16"),
     Benchmark("ragged", [Case((4, 2048 // d, n, d)) for d in (64, 128) for n in (4000, 4096)], (AUTO,), FLASH, "fp16"),

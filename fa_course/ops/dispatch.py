@@ -10,7 +10,7 @@ import numpy as np
 from fa_course import runtime
 from fa_course.emulator import Trace
 from fa_course.emulator.launch import admit
-from fa_course.hardware import EMULATED, Device, backend
+from fa_course.hardware import EMULATED, Device, default_device
 from fa_course.hardware.detect import gpu_device
 from fa_course.kernels.step import FallbackWarning as FallbackWarning
 from fa_course.kernels.step import Launch, Step, warn_of_fallback
@@ -31,7 +31,7 @@ def call(operation: Operation, given: Sequence[Any], step: str | Step | None, ou
     if out is not None:
         _check_out(operation.outputs[0].name, out, arrays)
     if isinstance(arrays[operation.input_names[0]], GpuArray):
-        memory = _run_on_gpu(plan, arrays, [*map(interop.stream_of, originals.values())])
+        memory = _run_on_gpu(plan, arrays, interop.streams_of(originals.values()))
         results = [originals[n] if n in originals else interop.like_gpu(given[0], memory[n]) for n in plan.outputs]
     else:
         memory = _run_from_host(operation, plan, arrays)[0]
@@ -76,16 +76,13 @@ def _prepared(operation: Operation, step: Any, arrays: Arrays, options: Mapping[
 
 def _locate(arrays: Arrays) -> Device:
     """The GPU that runs a call, or the emulator's profile."""
-    (first, here), *others = [(name, getattr(array, "ordinal", None)) for name, array in arrays.items()]
-    for name, place in others:
-        if place != here:
+    first = next(iter(arrays))
+    here = getattr(arrays[first], "ordinal", None)
+    for name, array in arrays.items():
+        if (place := getattr(array, "ordinal", None)) != here:
             one, other = ("the host" if ordinal is None else f"GPU {ordinal}" for ordinal in (place, here))
             raise ValueError(f"{name} is on {one} and {first} on {other}: put them in one place")
-    if backend() == "gpu":
-        return gpu_device(here or 0)
-    if here is not None:
-        raise ValueError(f"{first} is on a GPU, but the emulator is in use: unset FA_COURSE_BACKEND, or pass host data")
-    return EMULATED
+    return default_device() if here is None else gpu_device(here)
 
 
 def _check_out(name: str, out: Any, arrays: Arrays) -> None:
@@ -112,8 +109,7 @@ def _overlap(a: Any, b: Any) -> bool:
 
 def _run_on_gpu(plan: Plan, arrays: Arrays, streams: list[int]) -> Arrays:
     """Queue a call on the first array's stream, after the work on the others' streams, which then wait for it."""
-    stream, ordinal = streams[0], plan.device.ordinal or 0
-    memory, others = plan.memory(arrays), set(streams) - {stream}
+    (stream, *others), ordinal, memory = streams, plan.device.ordinal or 0, plan.memory(arrays)
     for other in others:
         interop.order_streams(other, stream, ordinal)
     plan.queue(memory, stream)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fa_course.hardware import Device
-from fa_course.kernels.matmul import STEPS, async_pipeline, tensor_cores
+from fa_course.kernels.matmul import STEPS, async_pipeline, tensor_cores, wgmma
 from fa_course.kernels.matmul.parts.grid import MAX_SIZE
 from fa_course.kernels.step import Step
 from fa_course.runtime import GpuArray
@@ -15,8 +15,11 @@ from fa_course.runtime import GpuArray
 from . import dispatch
 from .accuracy import Tolerance
 from .base import Benchmark, Case, Operand, Operation, Peer, Shape, SpotCheck
+from .prepare import obstacle_to
 
 FP32_LADDER = tuple(name for name, step in STEPS.items() if step.precision == "fp32")
+FP16_LADDER = ("tensor_cores", "async_pipeline", "wgmma")
+FEWEST_TILES = 32  # of `wgmma`'s large ones, for it to beat the steps whose smaller tiles fill more of the GPU
 LONG_K = 512  # from here on, a deep pipeline has the turns to repay its filling
 
 
@@ -51,7 +54,7 @@ class Matmul(Operation):
         Benchmark("ladder", _cubes(4096), tuple(STEPS), ("cublas",)),
         Benchmark("size", _cubes(256, 512, 1024, 2048), FP32_LADDER, ("cublas",)),
         Benchmark("large", _cubes(3072, 4000, 4095, 8192), ("register_tiles", "double_buffered"), ("cublas",)),
-        Benchmark("half", _cubes(256, 512, 1024, 2048, 4096, 8192), ("tensor_cores", "async_pipeline"), ("cublas",)),
+        Benchmark("half", _cubes(256, 512, 1024, 2048, 4096, 8192), FP16_LADDER, ("cublas",)),
     )
 
     def validate(self, *shapes: Shape, **options: Any) -> tuple[Shape, dict[str, Any]]:
@@ -73,6 +76,9 @@ class Matmul(Operation):
         if precision != "fp16":
             return "double_buffered"
         (*batch, m, k), n = shapes[0], shapes[1][-1]
+        enough = math.prod(batch) * m * n >= FEWEST_TILES * wgmma.ROWS * wgmma.COLUMNS
+        if enough and not obstacle_to(STEPS["wgmma"], shapes, device):
+            return "wgmma"
         out = GpuArray.placeholder((math.prod(batch), m, n), np.float16)
         large = tensor_cores.choose_tiling(out, device) == tensor_cores.LARGE  # the deep pipeline has no other tiles
         return "async_pipeline" if large and k >= LONG_K and async_pipeline.fits(k, n, device) else "tensor_cores"

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from fa_course.emulator.arguments import check_configuration
-from fa_course.hardware import Device
+from fa_course.hardware import Device, backend
 from fa_course.hardware.dtypes import DTYPES, PRECISIONS
 from fa_course.kernels.common import strided_copy
 from fa_course.kernels.step import WHAT_A_PLAN_RETURNS, Launch, Step
@@ -47,6 +47,9 @@ def prepare_case(operation: Operation, step: str | Step, case: Case, precision: 
 def _plan(
     operation: Operation, wanted: Step | None, specs: Mapping[str, Spec], options: Mapping[str, Any], device: Device
 ) -> Plan:
+    if device.ordinal is not None and backend() != "gpu":
+        first = operation.input_names[0]
+        raise ValueError(f"{first} is on a GPU, but the emulator is in use: unset FA_COURSE_BACKEND, or pass host data")
     shapes = [specs[name].shape for name in operation.input_names]
     optional = {one.name: specs[one.name] for one in operation.inputs if one.keyword and one.name in specs}
     first_shape, options = operation.validate(*shapes, **options, **optional)
@@ -88,9 +91,11 @@ def choose_step(
         raise ValueError(f"step {step.name!r} does not take {refused}: {fix}, or leave step out")
     why = None
     while obstacle := obstacle_to(step, shapes, device, precision):
-        if step.fallback is None or precision not in step.family[step.fallback].precisions:
+        if step.fallback is None:
             raise ValueError(f"{obstacle}, and step {step.name!r} has no fallback: use another step")
         why, step = why or obstacle, step.family[step.fallback]
+        if precision not in step.precisions or operation.refusal(step, shapes, options):  # it takes fewer calls
+            step = operation.step(choose(precision, shapes, options, device))
     return step, (why, wanted.name, step.name) if why else None
 
 
@@ -181,7 +186,7 @@ def _check_own(plan: Plan) -> None:
     for kernel, grid, block, shared_bytes, args in plan.launches:
         check_configuration(kernel, (grid, block, 0, shared_bytes))
         for position, arg in enumerate(args, 1):
-            if not isinstance(arg, Buffer | tuple | int | float) and getattr(arg, "shape", None) != ():
+            if not isinstance(arg, Buffer | tuple | int | float | None) and getattr(arg, "shape", None) != ():
                 kind = "an array of its own" if isinstance(arg, View) or hasattr(arg, "shape") else f"{arg!r:.40}"
                 raise TypeError(
                     f"{opening} passes {kind} as argument {position}. {WHAT_A_PLAN_RETURNS}, whose args are numbers, "

@@ -36,7 +36,7 @@ class Transpose(Operation):
     inputs = (Operand("x"),)
     shape_names = ("rows", "columns")
     unit = "GB/s"
-    check_cases = (Case((131, 70)), Case((2, 3, 33, 65)), Case((1, 67)))
+    check_cases = (Case((131, 70)), Case((2, 3, 33, 65)), Case((1, 67)), Case((2, 136, 72)))
     peers = (Peer("torch", "PyTorch, x.T.contiguous()", _torch),)
     benchmarks = (
         Benchmark("ladder", [Case((8192, 8192))], tuple(STEPS), ("torch",)),

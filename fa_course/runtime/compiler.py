@@ -180,5 +180,7 @@ def _compile(kernel: Kernel, signature: Signature, cc: tuple[int, int]) -> bytes
     linker = Linker(*objects, options=LinkerOptions(**linking))
     code = bytes(linker.link("cubin").code)
     for line in (line for line in linker.get_info_log().splitlines() if "serialized" in line):
-        warnings.warn(f"{kernel.py_func.__name__}: {line.partition(' in the function')[0]}", SerializedWarning, 2)
+        warnings.warn(
+            f"{kernel.py_func.__name__}: {re.sub(' (in|for) the function.*', '', line)}", SerializedWarning, 2
+        )
     return code

@@ -25,13 +25,18 @@ def call(name: str, *args: Any) -> Any:
         if status.name == "CUDA_ERROR_OUT_OF_MEMORY":
             raise MemoryError("the GPU is out of memory: use a smaller shape, or free what other programs hold")
         raise DriverError(f"{name} failed with {status.name}: {api().cuGetErrorString(status)[1].decode()}")
-    return tuple(results) if len(results) > 1 else next(iter(results), None)
+    return tuple(results) if len(results) > 1 else results[0] if results else None
 
 
 @cache
 def _primary_context(ordinal: int) -> Any:
     call("cuInit", 0)
     return call("cuDevicePrimaryCtxRetain", call("cuDeviceGet", ordinal))
+
+
+def is_current(ordinal: int) -> bool:
+    """Whether this thread's driver calls go to that GPU already, as they do after any of PyTorch's."""
+    return int(_primary_context(ordinal)) == int(api().cuCtxGetCurrent()[1])
 
 
 @contextmanager

@@ -1,9 +1,11 @@
 """Launching planned kernels on a GPU, straight through the driver: on any stream, with no copy and no wait."""
 
+import threading
 from array import array
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -20,74 +22,65 @@ MAP_SLOTS = hopper.MAP_BYTES // 8
 DATA_SLOT = 4  # of an array's fields, the one that points to its elements
 
 
-class Packed(NamedTuple):
-    """A launch as the driver takes it: its parameters lie in `values`, from the byte offsets in `starts` on.
+class Packed:
+    """A launch as the driver takes it: a kernel that is compiled and loaded, and the bytes of its parameters."""
 
-    `arrays` holds its arrays and tensor maps, each with the place in `values` that depends on its address.
-    """
+    def __init__(self, launch: Launch, ordinal: int) -> None:
+        kernel, grid, block, shared_bytes, args = launch
+        function = _function(kernel, compiler.signature_of(args), ordinal, shared_bytes)
+        self.configuration = function, *_three(grid), *_three(block), shared_bytes
+        self.values, self.starts = array("q"), list[int]()  # slots of 8 bytes, and the first of each parameter
+        self.arrays: list[tuple[int, Any]] = []  # each array or tensor map, with the slot that depends on its address
+        self._add(tuple(args))
+        first = self.values.buffer_info()[0]
+        self.pointers, self.lock = array("q", [first + 8 * start for start in self.starts]), threading.Lock()
 
-    function: Any
-    shape: tuple[int, ...]  # the grid, the block and the bytes of shared memory
-    values: "array[int]"
-    starts: list[int]
-    arrays: list[tuple[int, Any]]
+    def _add(self, arg: Any) -> None:
+        """Numba passes an array or a tuple as its fields, one by one."""
+        first = len(self.values)
+        if isinstance(arg, TensorMap):
+            self.arrays.append((first, arg))
+            self.starts.append(first)
+            self.values.extend([0] * MAP_SLOTS if isinstance(arg.array, Buffer) else _encoded(arg, 0))
+        elif isinstance(arg, tuple):
+            for item in arg:
+                self._add(item)
+        else:
+            if isinstance(arg, View):
+                self.arrays.append((first + DATA_SLOT, arg))
+                self.values.extend((0, 0, arg.size, arg.dtype.itemsize, arg.pointer, *arg.shape, *arg.strides))
+            else:
+                self.values.frombytes(np.asarray(0 if arg is None else arg).tobytes().ljust(8, b"\0"))
+            self.starts.extend(range(first, len(self.values)))
+
+    def queue(self, stream: int, memory: Mapping[Any, Any] | None) -> None:
+        """Launch it. If it was packed with `Buffer`s, `memory` has the arrays for their regions."""
+        with self.lock:  # the driver has copied the parameters by the time that it returns
+            if memory:
+                for slot, arg in self.arrays:
+                    if type(arg) is TensorMap:
+                        self.values[slot : slot + MAP_SLOTS] = _encoded(arg, memory[arg.array.region].pointer)
+                    else:
+                        self.values[slot] = memory[arg.region].pointer + arg.pointer
+            driver.call("cuLaunchKernel", *self.configuration, stream, self.pointers.buffer_info()[0], 0)
+
+
+pack = Packed
 
 
 def run(launches: Sequence[Launch], stream: int = 0, ordinal: int = 0) -> None:
     """Queue launches whose arrays are `GpuArray`s."""
-    queue([pack(launch, ordinal) for launch in launches], stream, ordinal)
+    queue([Packed(launch, ordinal) for launch in launches], stream, ordinal)
 
 
-def pack(launch: Launch, ordinal: int) -> Packed:
-    """Compile and load a launch's kernel if need be, and lay out its arguments."""
-    kernel, grid, block, shared_bytes, args = launch
-    function = _function(kernel, compiler.signature_of(args), ordinal, shared_bytes)
-    packed = Packed(function, (*_three(grid), *_three(block), shared_bytes), array("q"), [], [])
-    _lay_out(tuple(args), packed)
-    return packed
-
-
-def moved(launch: Packed, memory: Mapping[Any, Any]) -> Packed:
-    """A launch that was packed with `Buffer`s, on the arrays that `memory` has for their regions."""
-    values = launch.values[:]
-    for slot, arg in launch.arrays:
-        if isinstance(arg, TensorMap):
-            values[slot : slot + MAP_SLOTS] = _encoded(arg, memory[arg.array.region].pointer)
-        else:
-            values[slot] += memory[arg.region].pointer
-    return Packed(launch.function, launch.shape, values, launch.starts, [])
-
-
-def queue(launches: Sequence[Packed], stream: int, ordinal: int) -> None:
-    with driver.on_device(ordinal):
-        for function, shape, values, starts, _ in launches:
-            first = values.buffer_info()[0]
-            pointers = array("q", [first + start for start in starts])
-            driver.call("cuLaunchKernel", function, *shape, stream, pointers.buffer_info()[0], 0)
+def queue(launches: Sequence[Packed], stream: int, ordinal: int, memory: Mapping[Any, Any] | None = None) -> None:
+    with nullcontext() if driver.is_current(ordinal) else driver.on_device(ordinal):
+        for launch in launches:
+            launch.queue(stream, memory)
 
 
 def _three(size: int | tuple[int, ...]) -> tuple[int, ...]:
     return (*size, 1, 1)[:3] if isinstance(size, tuple) else (size, 1, 1)
-
-
-def _lay_out(arg: Any, launch: Packed) -> None:
-    """Add an argument. Numba passes an array or a tuple as its fields, and each of those gets a slot of 8 bytes."""
-    values, first = launch.values, len(launch.values)
-    if isinstance(arg, TensorMap):
-        launch.arrays.append((first, arg))
-        launch.starts.append(8 * first)
-        values.extend([0] * MAP_SLOTS if isinstance(arg.array, Buffer) else _encoded(arg, 0))
-        return
-    if isinstance(arg, tuple):
-        for item in arg:
-            _lay_out(item, launch)
-        return
-    if isinstance(arg, View):
-        launch.arrays.append((first + DATA_SLOT, arg))
-        values.extend((0, 0, arg.size, arg.dtype.itemsize, arg.pointer, *arg.shape, *arg.strides))
-    else:
-        values.frombytes(np.asarray(0 if arg is None else arg).tobytes().ljust(8, b"\0"))
-    launch.starts.extend(range(8 * first, 8 * len(values), 8))
 
 
 def _encoded(tensor_map: TensorMap, base: int) -> "array[int]":

@@ -1,7 +1,7 @@
 """Arrays in and out: what each library's arrays look like, where they live and which stream they work on."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cache, partial
 from typing import Any
 
@@ -124,6 +124,14 @@ def stream_of(value: Any) -> int:
     return getattr(value, "__cuda_array_interface__", {}).get("stream") or 0
 
 
+def streams_of(values: Collection[Any]) -> list[int]:
+    """The streams of some arrays on one GPU, once each. PyTorch's tensors all share its current one."""
+    first = next(iter(values))
+    if len(set(map(type, values))) == 1 and is_tensor(first):
+        return [_torch_stream()(first.get_device())]
+    return [*dict.fromkeys(map(stream_of, values))]
+
+
 def order_streams(first: int, then: int, ordinal: int) -> None:
     """Make later work on the stream `then` wait for the work so far on `first`. The host does not wait."""
     with driver.on_device(ordinal):
@@ -157,10 +165,10 @@ def _take_tensor(name: str, tensor: Any) -> np.ndarray | GpuArray:
             f"{name} needs gradients, and there is no backward pass yet: call under torch.no_grad(), or pass "
             f"{name}.detach()"
         )
-    if tensor.layout is not torch.strided or not (tensor.is_cuda or tensor.is_cpu):
+    if not tensor.is_cuda or tensor.layout is not torch.strided:
+        if tensor.is_cpu and tensor.layout is torch.strided:
+            return host_array(tensor)
         raise TypeError(f"{name} is a {tensor.layout} tensor on {tensor.device}: pass a dense CPU or CUDA tensor")
-    if not tensor.is_cuda:
-        return host_array(tensor)
     if tensor.is_neg():
         tensor = tensor.resolve_neg()
     dtype = _numpy_dtype(tensor.dtype)

@@ -26,12 +26,20 @@ class Spec(NamedTuple):
         return math.prod(self.shape) * self.dtype.itemsize
 
 
-@lru_cache(maxsize=1024)
 def contiguous_strides(shape: Shape, itemsize: int) -> Shape:
     strides = [itemsize] * len(shape)
     for axis in range(len(shape) - 1, 0, -1):
         strides[axis - 1] = strides[axis] * shape[axis]
     return tuple(strides)
+
+
+@lru_cache(maxsize=1024)
+def _settled(shape: Shape, strides: Shape | None, itemsize: int) -> tuple[Shape, bool]:
+    """An array's strides, and whether they are C order's. Those of an axis of length 1 mean nothing."""
+    dense = contiguous_strides(shape, itemsize)
+    if strides is None or 0 in shape or all(a == b or n == 1 for a, b, n in zip(strides, dense, shape, strict=True)):
+        return dense, True
+    return strides, False
 
 
 class View:
@@ -41,17 +49,12 @@ class View:
 
     def __init__(self, pointer: int, shape: Shape, dtype: np.dtype, strides: Shape | None = None) -> None:
         self.pointer, self.shape, self.dtype, self.size = pointer, shape, dtype, math.prod(shape)
-        dense = contiguous_strides(shape, dtype.itemsize)
-        self.contiguous = (
-            strides is None
-            or not self.size
-            or all(a == b or n == 1 for a, b, n in zip(strides, dense, shape, strict=True))
-        )
-        self.strides = dense if strides is None or self.contiguous else strides
+        self.strides, self.contiguous = _settled(shape, strides and tuple(strides), dtype.itemsize)
 
     @property
     def spec(self) -> Spec:
-        return Spec(self.shape, self.dtype, None if self.contiguous else self.strides, not self.pointer % ALIGNMENT)
+        fields = self.shape, self.dtype, None if self.contiguous else self.strides, not self.pointer % ALIGNMENT, False
+        return tuple.__new__(Spec, fields)  # every call makes these, and `Spec(...)` takes twice as long
 
     @property
     def ndim(self) -> int:

@@ -61,7 +61,7 @@ class Plan:
 
     def queue(self, memory: Memory, stream: int) -> None:
         """`gpu.run(self.bind(memory))`, for a model that calls again and again: only addresses are filled in."""
-        gpu.queue([gpu.moved(launch, memory) for launch in self._packed], stream, self.device.ordinal or 0)
+        gpu.queue(self._packed, stream, self.device.ordinal or 0, memory)
 
     @cached_property
     def _allocated(self) -> list[tuple[str | int, Spec]]:
@@ -73,7 +73,7 @@ class Plan:
 
     @cached_property
     def _packed(self) -> list[gpu.Packed]:
-        return [gpu.pack(launch, self.device.ordinal or 0) for launch in self.launches]
+        return [gpu.Packed(launch, self.device.ordinal or 0) for launch in self.launches]
 
 
 def _with_arrays(argument: Any, replace: Callable[[Buffer], Any]) -> Any:

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import fa_course as fa
 from fa_course import ops
 from fa_course.hardware import PROFILES
+from fa_course.kernels.step import round_up
 from fa_course.ops import dispatch
 from fa_course.ops.prepare import obstacle_to
 from fa_course.reports.compiling import default_case
@@ -39,6 +40,8 @@ def test_it_is_right_on_any_shape_and_raises_no_alarm(step, precision):
     def run(data):
         model = data.draw(st.sampled_from(models))
         shape = tuple(n if n <= 8 else data.draw(SIZES) for n in model.shape)
+        if step.beside_plan("obstacle"):  # rows of whole vectors, or its fallback would run
+            shape = (*shape[:-2], *(round_up(n, 8) for n in shape[-2:]))
         case = ops.Case(shape, model.options)
         try:
             assume(operation.takes(step, case))
@@ -54,17 +57,18 @@ def test_it_is_right_on_any_shape_and_raises_no_alarm(step, precision):
 
 @pytest.mark.parametrize("step", STEPS, ids=label)
 def test_it_fits_a_t4(step):
-    """The emulator refuses a launch with more than the device's 64 KiB of shared memory. One step needs more."""
+    """The emulator refuses a launch with more than the device's 64 KiB of shared memory. Some steps fall back."""
     operation = ops.operation(step.ladder)
     case = max((case for case in operation.check_cases if operation.takes(step, case)), key=lambda case: case.shape[-1])
     inputs = operation.make_inputs(case, step.precision)
     with warnings.catch_warnings(record=True, action="always", category=fa.FallbackWarning) as caught:
         result, _ = dispatch.trace_call(operation, step.name, inputs, PROFILES["sm_75"], **case.options)
     assert_right(operation, case, step.precision, inputs, result)
-    assert bool(caught) == (label(step) == "matmul.async_pipeline")
+    assert bool(caught) == ("hopper" in step.requires or label(step) == "matmul.async_pipeline")
 
 
 @pytest.mark.compiler
+@pytest.mark.filterwarnings("error::fa_course.runtime.compiler.SerializedWarning")
 @pytest.mark.parametrize("step", [step for step in STEPS if not step.file], ids=label)
 def test_it_compiles_to_what_it_claims(step, architecture):
     assert_compiles(step, architecture)
@@ -86,6 +90,8 @@ def assert_compiles(step, architecture):
         return sum(report.count(opcode) for report in reports)
 
     assert not any(report.recorded or report.float64_instructions for report in reports)
+    assert bool(count("HGMMA")) == ("wgmma" in step.features)
+    assert bool(count("UTMALDG")) == ("tensor_copies" in step.features)
     assert bool(count("HMMA")) == ("tensor_cores" in step.features)
     assert bool(count("LDGSTS")) == ("async_copy" in step.features and architecture >= (8, 0))
     if "tensor_cores" in step.features and not step.file and architecture == (12, 0):  # where spills come most easily

@@ -21,7 +21,7 @@ from fa_course.hardware.detect import gpu_device
 from fa_course.kernels.step import Launch, ceil_div
 from fa_course.runtime import GpuArray, driver
 
-from . import gpt2, ragged
+from . import duels, gpt2, ragged
 
 TINY = 1024  # float32 elements: one block's worth of the copy kernel
 DECAY_SIZE = 2**22
@@ -39,6 +39,8 @@ def timing_demo(name: str, *, fresh: bool = False) -> Results:
     - "copy_size": a row "copy" for each size.
     - "float64": one arithmetic kernel in "float32", and in "float64" by accident.
     - "ragged": fp16 attention and its peers at n = 4000 and 4096, taking turns in the same rounds.
+    - "cudnn", "cublas" and "models": "auto" against one peer alone, on the grid of shapes, on a large product, and on
+      real models' calls.
     - "gpt2": a random model of distilgpt2's size on "eager", "sdpa", "fa_course" and "no_attention".
     """
     if not isinstance(name, str) or name not in DEMOS:
@@ -179,4 +181,7 @@ DEMOS = {
     "float64": _float64,
     recorded.RAGGED: ragged.measure_lengths,
     recorded.GPT2: gpt2.measure,
+    "cudnn": duels.against_cudnn,
+    "cublas": duels.against_cublas,
+    "models": duels.on_model_calls,
 }

@@ -17,8 +17,10 @@ from .barriers import (
 from .products import (
     PRODUCT_ROWS,
     WARPGROUP,
+    WIDTHS,
     accumulator,
     finish_product,
+    hold_words,
     round_pair,
     start_product,
     start_product_transposed,
@@ -26,7 +28,8 @@ from .products import (
 from .tiles import LINE, TensorMap, copy_tile_in, copy_tile_out, load_word, swizzled, wait_tiles_out
 
 __all__ = [
-    "LINE", "PRODUCT_ROWS", "WARPGROUP", "TensorMap", "accumulator", "arrive", "arrive_expecting", "claim_registers",
-    "copy_tile_in", "copy_tile_out", "finish_product", "init_barrier", "load_word", "proxy_fence", "release_registers",
-    "round_pair", "start_product", "start_product_transposed", "swizzled", "sync_group", "wait_phase", "wait_tiles_out",
+    "LINE", "PRODUCT_ROWS", "WARPGROUP", "WIDTHS", "TensorMap", "accumulator", "arrive", "arrive_expecting",
+    "claim_registers", "copy_tile_in", "copy_tile_out", "finish_product", "hold_words", "init_barrier", "load_word",
+    "proxy_fence", "release_registers", "round_pair", "start_product", "start_product_transposed", "swizzled",
+    "sync_group", "wait_phase", "wait_tiles_out",
 ]  # fmt: skip

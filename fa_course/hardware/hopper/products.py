@@ -12,6 +12,7 @@ from typing import Any
 from numba import cuda
 
 from .. import llvm
+from ..brain_floats import rounded_pair
 from ..llvm import F32, HAVE_NUMBA_CUDA, I32, TypingError, intrinsic, ir, types
 from ..unroll import unroll
 from . import shims
@@ -65,9 +66,7 @@ def round_pair(typingctx: Any, like: Any, first: Any, second: Any) -> Any:
     """`round_pair(like, first, second)`: two float32 as one word of a left operand, in the type of the array `like`."""
 
     def codegen(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        if like.dtype == types.float16:
-            return llvm.half_pair(builder, *args[1:])
-        return llvm.call(builder, "llvm.nvvm.ff2bf16x2.rn", I32, [args[2], args[1]])
+        return rounded_pair(context, builder, like.dtype, *args[1:])
 
     return types.uint32(like, types.float32, types.float32), codegen
 
@@ -163,6 +162,23 @@ def _wait_all(typingctx: Any, acc: Any) -> Any:
 @intrinsic
 def _wait_older(typingctx: Any, acc: Any) -> Any:
     return _around(acc, "cute::warpgroup_wait<1>()", "")
+
+
+@intrinsic
+def _hold(typingctx: Any, words: Any, index: Any) -> Any:
+    def codegen(context: Any, builder: Any, sig: Any, args: Any) -> None:
+        word = llvm.pointer(context, builder, sig.args, args)
+        shims.call(context, builder, "cute::warpgroup_fence_operand(*(uint32_t*)a)", word)
+
+    return types.void(words, index), codegen
+
+
+@cuda.jit(device=True, forceinline=True)
+def hold_words(words: Any) -> None:
+    """Tell the compiler that a left operand was in use up to here. It takes a product for done once it has started,
+    and may put new values in those registers too early; the assembler then makes every product wait."""
+    for word in unroll(range(len(words))):
+        _hold(words, word)
 
 
 @cuda.jit(device=True, forceinline=True)

@@ -8,6 +8,7 @@ VECTORS, PIPELINED = {"vectors"}, {"vectors", "async_copy"}
 WMMA, IN_REGISTERS = {"tensor_cores"}, {"tensor_cores", "fragment_layout"}
 GROUPED, WIDE = {"grouped_heads"}, {"grouped_heads", "wide"}
 EVERY_PRECISION, ANY_SHAPE = ("fp32", "fp16", "bf16"), {"grouped_heads", "wide", "strides", "value_size"}
+ON_HOPPER, HOPPER, STRIDED = {"tensor_copies", "wgmma"}, {"hopper"}, {"grouped_heads", "strides"}
 
 # fmt: off
 STEPS = ladder(
@@ -43,6 +44,14 @@ STEPS = ladder(
     Step("wide_vectorized", 25, "16-byte loads and stores", "wide_tiled", VECTORS, takes=WIDE),
     Step("wide_tensor_cores", 25, "products on tensor cores", "wide_vectorized", PIPELINED, FP16, "wide_tiled",
          requires=IN_REGISTERS, takes=WIDE),
+    Step("wgmma", 32, "the copy engine, and a warpgroup's products", "tuned", ON_HOPPER, FP16, "tuned",
+         requires=HOPPER, takes=STRIDED),
+    Step("warp_specialized", 33, "a producer and two consumers", "wgmma", ON_HOPPER, FP16, "tuned",
+         requires=HOPPER, takes=STRIDED),
+    Step("overlapped", 34, "one tile's softmax beside another's product", "warp_specialized", ON_HOPPER, FP16, "tuned",
+         requires=HOPPER, takes=STRIDED),
+    Step("hopper", 35, "blocks that stay, with balanced jobs", "overlapped", ON_HOPPER, ("fp16", "bf16"), "tuned",
+         requires=HOPPER, takes=ANY_SHAPE),
     Step("general_fp32", 37, "any call, without tensor cores", "masked_fp32", PIPELINED, EVERY_PRECISION,
          takes=ANY_SHAPE),
 )

@@ -35,8 +35,8 @@ def clear(acc: Array) -> None:
 
 
 @cuda.jit(device=True, forceinline=True)
-def store_rows(out_map: TensorMap, rows: tuple, acc: Array, tile: Array) -> None:
-    """Write the warp's 16 rows to `out[rows]` on, by way of its own swizzled tile, which may be narrower than they."""
+def store_rows(out_map: TensorMap, corner: tuple, acc: Array, tile: Array) -> None:
+    """Write the warp's 16 rows to `out[corner]` on, through a swizzled tile of its own, which may be narrower."""
     columns = len(tile) * STRIP
     for first in unroll(range(0, 2 * len(acc), columns)):
         if is_first_lane():
@@ -49,4 +49,4 @@ def store_rows(out_map: TensorMap, rows: tuple, acc: Array, tile: Array) -> None
         proxy_fence()
         cuda.syncwarp()  # the tile is complete
         if is_first_lane():
-            copy_tile_out(out_map, rows + (first,), tile)
+            copy_tile_out(out_map, corner[:-1] + (corner[-1] + first,), tile)

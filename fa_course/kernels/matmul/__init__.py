@@ -18,6 +18,8 @@ STEPS = ladder(
          "double_buffered", requires={"tensor_cores"}),
     Step("async_pipeline", 21, "tiles two turns ahead, fragments one step ahead", "tensor_cores",
          {"vectors", "async_copy"}, ("fp16",), "tensor_cores", requires={"tensor_cores"}),
+    Step("wgmma", 31, "a warpgroup multiplies whole tiles from shared memory", "async_pipeline",
+         {"tensor_copies", "wgmma"}, ("fp16",), "async_pipeline", requires={"hopper"}),
 )
 # fmt: on
 

@@ -11,6 +11,8 @@ STEPS = ladder(
     Step("naive", 7, "read rows, write columns", precisions=BOTH),
     Step("tiled", 7, "turn each tile in shared memory", "naive", precisions=BOTH),
     Step("padded", 7, "a spare column, so no bank conflicts", "tiled", precisions=BOTH),
+    Step("tma", 30, "the copy engine moves swizzled tiles", "padded", {"tensor_copies"}, BOTH, "padded",
+         requires={"hopper"}),
 )
 # fmt: on
 

@@ -11,6 +11,7 @@ from numba import cuda, int32, uint32
 
 from fa_course.hardware import Array
 from fa_course.kernels.attention.parts.grid import score_scale
+from fa_course.kernels.attention.parts.visible import keys_of
 from fa_course.kernels.common.constants import LOG2_E
 from fa_course.kernels.step import ceil_div
 
@@ -29,6 +30,7 @@ class Problem(NamedTuple):
     query_offset: np.int32
     window: np.int32
     scale_log2: np.float32
+    in_pairs: np.int32 = np.int32(0)  # whether a persistent block takes two jobs at a time
 
 
 class Job(NamedTuple):
@@ -56,7 +58,7 @@ def job_of(problem: Problem, any_head: int, row_tile: int, rows: int, keys: int,
     batch, head = divmod(uint32(any_head), problem.heads)
     first_row, n_keys = int32(row_tile * rows), problem.n_keys
     if key_lengths is not None:
-        n_keys = min(n_keys, key_lengths[batch])
+        n_keys = keys_of(key_lengths, batch, n_keys)
     stop = int32(max(min(n_keys, int32(min(first_row + rows, problem.n_queries) + problem.query_offset)), 0))
     start = int32(max(int32(first_row + problem.query_offset - problem.window + 1), 0))
     n_tiles = int32(uint32(max(int32(stop - start), 1) + keys - 1) // uint32(keys))
@@ -64,15 +66,34 @@ def job_of(problem: Problem, any_head: int, row_tile: int, rows: int, keys: int,
 
 
 @cuda.jit(device=True, forceinline=True)
+def block_job(problem: Problem, rows: int, keys: int) -> Job:
+    """The job of this block, in a grid with a block for each. A head's longest goes first."""
+    any_head, place = divmod(uint32(cuda.blockIdx.x), problem.jobs_per_head)
+    return job_of(problem, any_head, problem.jobs_per_head - 1 - place, rows, keys, None)
+
+
+@cuda.jit(device=True, forceinline=True)
+def first_key_of(job: Job, tile: int, keys: int) -> int:
+    return int32(job.first_key - int32(tile * keys))
+
+
+@cuda.jit(device=True, forceinline=True)
+def key_corner(job: Job, tile: int, keys: int) -> tuple:
+    """Where a job's tile of K or V starts."""
+    return job.batch, job.kv_head, first_key_of(job, tile, keys), 0
+
+
+@cuda.jit(device=True, forceinline=True)
 def job_number(turn: int, in_pairs: bool) -> int:
     """The job that a persistent block takes in its `turn`. `in_pairs`, it takes two neighbours before it moves on."""
     if in_pairs:
-        return uint32(2 * (cuda.blockIdx.x + (turn >> 1) * cuda.gridDim.x) + (turn & 1))
+        return uint32(2 * (cuda.blockIdx.x + uint32(turn >> 1) * cuda.gridDim.x) + uint32(turn & 1))
     return uint32(cuda.blockIdx.x + turn * cuda.gridDim.x)
 
 
 @cuda.jit(device=True, forceinline=True)
-def long_then_short(problem: Problem, number: int) -> tuple:
-    """A job's head and tile of rows: the last, the first, the second last and so on. Each pair sees as many keys."""
-    any_head, place = divmod(uint32(number), problem.jobs_per_head)
-    return any_head, uint32(place >> 1 if place & 1 else problem.jobs_per_head - 1 - (place >> 1))
+def from_both_ends(problem: Problem, number: int) -> tuple:
+    """A job's head and tile of rows. Jobs come in turn from the end of the list and from its start, so under a causal
+    mask a long one is followed by a short one, and every such pair sees as many keys."""
+    from_start = uint32(number >> 1)
+    return divmod(from_start if number & 1 else uint32(problem.n_jobs - 1 - from_start), problem.jobs_per_head)

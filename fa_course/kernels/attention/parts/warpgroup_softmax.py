@@ -1,32 +1,33 @@
 """The online softmax on a warpgroup's accumulators: the ideas of lessons 20 and 22b, in `wgmma`'s layout.
 
-A lane holds two rows, and shares each with the other three lanes of its quad. `rows` is a (2, 2) local array: for each
+A lane holds two rows, and shares each with the other three lanes of its quad. `stats` is a (2, 2) local array: for each
 half, the running maximum and the lane's share of the running sum. `like` is any array of the weights' type.
 """
 
 import math
 
 import numpy as np
-from numba import cuda, float32, int32
+from numba import cuda, float32, int32, uint32
 
 from fa_course.hardware import Array, exp2, reciprocal, unroll
-from fa_course.hardware.hopper import round_pair
+from fa_course.hardware.hopper import finish_product, hold_words, round_pair
 from fa_course.kernels.attention.parts.fragment_softmax import quad_max, quad_sum
 from fa_course.kernels.common.constants import LOWEST, MINUS_INFINITY, TINY, ZERO
 from fa_course.kernels.common.warp import ALL_LANES
 from fa_course.kernels.common.warpgroup import clear, column_of, half_of, row_of
 
 MAX, SUM = 0, 1
+MOST_WORDS = 64  # of a lane's weights; the unused part of a local array costs nothing
 LARGEST_SUM = np.float32(2**14)  # float16 ends at 65504
 LARGEST_SHIFT = np.float32(1024)  # up to here, rounding `maximum * scale_log2` changes a weight by under 1e-4
 LN_2 = np.float32(math.log(2))
 
 
 @cuda.jit(device=True, forceinline=True)
-def start_softmax(rows: Array, o_reg: Array) -> None:
+def start_softmax(stats: Array, o_reg: Array) -> None:
     clear(o_reg)
     for half in unroll(range(2)):
-        rows[half, MAX], rows[half, SUM] = LOWEST, ZERO
+        stats[half, MAX], stats[half, SUM] = LOWEST, ZERO
 
 
 @cuda.jit(device=True, forceinline=True)
@@ -63,58 +64,87 @@ def scale_row(acc: Array, half: int, factor: float) -> None:
 
 
 @cuda.jit(device=True, forceinline=True)
-def weigh_with_new_maxima(
-    p_reg: Array, s_reg: Array, rows: Array, o_reg: Array, scale_log2: float, like: Array
-) -> None:
-    """Take the scores into the maxima, bring the sums so far to those, and make the weights."""
+def update_maxima(s_reg: Array, stats: Array, o_reg: Array, scale_log2: float) -> None:
+    """Take a tile's scores into the maxima, and bring the sums so far to the new ones."""
     for half in unroll(range(2)):
-        largest = quad_max(lane_max(s_reg, half, rows[half, MAX]))
-        correction = exp2((rows[half, MAX] - largest) * scale_log2)
-        rows[half, MAX] = largest
-        rows[half, SUM] *= correction
+        largest = quad_max(lane_max(s_reg, half, stats[half, MAX]))
+        correction = exp2((stats[half, MAX] - largest) * scale_log2)
+        stats[half, MAX] = largest
+        stats[half, SUM] *= correction
         scale_row(o_reg, half, correction)
+
+
+@cuda.jit(device=True, forceinline=True)
+def weigh(p_reg: Array, s_reg: Array, stats: Array, scale_log2: float, like: Array) -> None:
+    """Make the weights, with maxima that are up to date."""
     for word in unroll(range(len(p_reg))):
-        first = exp2((s_reg[2 * word] - rows[word % 2, MAX]) * scale_log2)
-        second = exp2((s_reg[2 * word + 1] - rows[word % 2, MAX]) * scale_log2)
-        rows[word % 2, SUM] += first + second
+        first = exp2((s_reg[2 * word] - stats[word % 2, MAX]) * scale_log2)
+        second = exp2((s_reg[2 * word + 1] - stats[word % 2, MAX]) * scale_log2)
+        stats[word % 2, SUM] += first + second
         p_reg[word] = round_pair(like, first, second)
 
 
 @cuda.jit(device=True, forceinline=True)
-def weigh_with_old_maxima(p_reg: Array, s_reg: Array, rows: Array, scale_log2: float, like: Array) -> bool:
+def try_weights(p_reg: Array, s_reg: Array, stats: Array, scale_log2: float, like: Array) -> bool:
     """Bet that the maxima need not move. Returns whether the weights fit; if not, nothing else has changed."""
     shifts, sums = cuda.local.array(2, float32), cuda.local.array(2, float32)
     for half in unroll(range(2)):
-        shift = rows[half, MAX] * scale_log2
+        shift = stats[half, MAX] * scale_log2
         shifts[half] = shift if abs(shift) < LARGEST_SHIFT else MINUS_INFINITY  # which loses the bet
-    for word in unroll(range(len(p_reg))):
+    for word in unroll(range(len(s_reg) // 2)):
         first = exp2(cuda.fma(s_reg[2 * word], scale_log2, -shifts[word % 2]))
         second = exp2(cuda.fma(s_reg[2 * word + 1], scale_log2, -shifts[word % 2]))
         sums[word % 2] = first + second if word < 2 else sums[word % 2] + (first + second)
         p_reg[word] = round_pair(like, first, second)
     fits = cuda.all_sync(ALL_LANES, sums[0] + sums[1] < LARGEST_SUM)
     if fits:
-        rows[0, SUM], rows[1, SUM] = rows[0, SUM] + sums[0], rows[1, SUM] + sums[1]
+        stats[0, SUM], stats[1, SUM] = stats[0, SUM] + sums[0], stats[1, SUM] + sums[1]
     return fits
 
 
 @cuda.jit(device=True, forceinline=True)
-def make_weights(p_reg: Array, s_reg: Array, rows: Array, o_reg: Array, scale_log2: float, like: Array) -> None:
-    if not weigh_with_old_maxima(p_reg, s_reg, rows, scale_log2, like):
-        weigh_with_new_maxima(p_reg, s_reg, rows, o_reg, scale_log2, like)
+def make_weights(p_reg: Array, s_reg: Array, stats: Array, o_reg: Array, scale_log2: float, like: Array) -> None:
+    if not try_weights(p_reg, s_reg, stats, scale_log2, like):
+        update_maxima(s_reg, stats, o_reg, scale_log2)
+        weigh(p_reg, s_reg, stats, scale_log2, like)
 
 
 @cuda.jit(device=True, forceinline=True)
-def divide_by_sums(o_reg: Array, rows: Array) -> None:
-    """Finish the output. `rows` then holds whole sums."""
+def first_weights(p_reg: Array, s_reg: Array, stats: Array, scale_log2: float, like: Array) -> None:
+    """`start_softmax` and `make_weights` in one, for an output that the first product will overwrite."""
     for half in unroll(range(2)):
-        rows[half, SUM] = quad_sum(rows[half, SUM])
-        scale_row(o_reg, half, reciprocal(max(rows[half, SUM], TINY)))
+        stats[half, MAX], stats[half, SUM] = quad_max(lane_max(s_reg, half, LOWEST)), ZERO
+    weigh(p_reg, s_reg, stats, scale_log2, like)
 
 
 @cuda.jit(device=True, forceinline=True)
-def store_lse(lse: Array, first_row: int, rows: Array, scale_log2: float) -> None:
+def weigh_during_product(
+    p_reg: Array, s_reg: Array, stats: Array, o_reg: Array, scale_log2: float, like: Array
+) -> None:
+    """`make_weights`, while the tensor cores still read `p_reg` and add to `o_reg`. It waits for them last."""
+    next_p = cuda.local.array(MOST_WORDS, uint32)
+    if try_weights(next_p, s_reg, stats, scale_log2, like):
+        finish_product(o_reg, 0)  # inside the branch, or the assembler would move it above the exponentials
+        hold_words(p_reg)
+        for word in unroll(range(len(p_reg))):
+            p_reg[word] = next_p[word]
+    else:
+        finish_product(o_reg, 0)
+        update_maxima(s_reg, stats, o_reg, scale_log2)
+        weigh(p_reg, s_reg, stats, scale_log2, like)
+
+
+@cuda.jit(device=True, forceinline=True)
+def divide_by_sums(o_reg: Array, stats: Array) -> None:
+    """Finish the output. `stats` then holds whole sums."""
+    for half in unroll(range(2)):
+        stats[half, SUM] = quad_sum(stats[half, SUM])
+        scale_row(o_reg, half, reciprocal(max(stats[half, SUM], TINY)))
+
+
+@cuda.jit(device=True, forceinline=True)
+def store_lse(lse: Array, first_row: int, stats: Array, scale_log2: float) -> None:
     """The log-sum-exp of the warp's rows, after `divide_by_sums`. It is minus infinity for a row that sees no key."""
     for half in unroll(range(2)):
         if column_of(0) == 0 and first_row + row_of(half) < len(lse):
-            lse[first_row + row_of(half)] = rows[half, MAX] * scale_log2 * LN_2 + math.log(rows[half, SUM])
+            lse[first_row + row_of(half)] = stats[half, MAX] * scale_log2 * LN_2 + math.log(stats[half, SUM])
