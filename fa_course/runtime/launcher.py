@@ -8,15 +8,11 @@ from typing import Any
 import numpy as np
 
 from fa_course import emulator
-from fa_course.emulator.arguments import check_configuration
 from fa_course.hardware import EMULATED, Device, Kernel, backend
-from fa_course.hardware.hopper import TensorMap
 from fa_course.kernels.step import Launch
 
-from . import gpu, interop
+from . import gpu, hopper_launch, interop
 from .gpu_array import GpuArray
-
-Copies = dict[int, GpuArray]  # of a launch's NumPy arrays, by their `id`
 
 
 def emulate(launches: Sequence[Launch], device: Device = EMULATED, **options: Any) -> emulator.Trace:
@@ -45,18 +41,11 @@ class Launcher:
 
     def _run(self, configuration: tuple[Any, ...], *args: Any) -> None:
         args = tuple(interop.host_array(arg) if interop.is_tensor(arg) and arg.is_cpu else arg for arg in args)
-        if backend() != "gpu":
+        if backend() == "gpu":
+            run = hopper_launch.run if hopper_launch.uses_hopper(self.kernel) else _run_with_numba
+            run(self.kernel, configuration, args)
+        else:
             emulator.trace(self.kernel)[configuration](*args)
-            return
-        arrays = [arg.array if isinstance(arg, TensorMap) else arg for arg in args]
-        hosts = {id(array): array for array in arrays if isinstance(array, np.ndarray)}
-        copies = {key: GpuArray.from_host(host) for key, host in hosts.items()}
-        run = _run_with_maps if any(isinstance(arg, TensorMap) for arg in args) else _run_with_numba
-        run(self.kernel, configuration, args, copies)
-        results = {key: copy.to_host() for key, copy in copies.items()}
-        # Arguments may be views of one buffer, so one that the kernel left alone must not be written back.
-        for key in [key for key, host in hosts.items() if results[key].tobytes() != host.tobytes()]:
-            hosts[key][...] = results[key]
 
 
 def launch(kernel: Kernel) -> Launcher:
@@ -67,26 +56,11 @@ def launch(kernel: Kernel) -> Launcher:
     return Launcher(kernel)
 
 
-def _run_with_maps(kernel: Kernel, configuration: tuple[Any, ...], args: tuple[Any, ...], copies: Copies) -> None:
-    """Numba's own launch knows nothing of tensor maps, so these kernels go the way of the course's steps."""
-    streams = []
-
-    def on_gpu(arg: Any) -> Any:
-        if isinstance(arg, TensorMap):
-            return arg._replace(array=on_gpu(arg.array))
-        if interop.is_tensor(arg) or hasattr(arg, "__cuda_array_interface__"):
-            streams.append(interop.stream_of(arg))
-            return interop.take("an argument", arg)
-        return copies.get(id(arg), arg)
-
-    launch = Launch(kernel, *check_configuration(kernel, configuration), tuple(map(on_gpu, args)))
-    given = configuration[2] if len(configuration) > 2 else 0
-    gpu.run([launch], int(getattr(given, "handle", given)) or next(iter(streams), 0))
-
-
-def _run_with_numba(kernel: Kernel, configuration: tuple[Any, ...], args: tuple[Any, ...], copies: Copies) -> None:
+def _run_with_numba(kernel: Kernel, configuration: tuple[Any, ...], args: tuple[Any, ...]) -> None:
     from numba import cuda
 
+    hosts = {id(arg): arg for arg in args if isinstance(arg, np.ndarray)}
+    copies = {key: GpuArray.from_host(host) for key, host in hosts.items()}
     on_gpu = [cuda.as_cuda_array(copies[id(arg)]) if id(arg) in copies else arg for arg in args]
     if len(configuration) == 2 and (tensors := [arg for arg in args if interop.is_tensor(arg)]):
         configuration = (*configuration, cuda.external_stream(interop.stream_of(tensors[0])))
@@ -96,3 +70,7 @@ def _run_with_numba(kernel: Kernel, configuration: tuple[Any, ...], args: tuple[
             kernel = kernel if kernel.specialized else kernel.specialize(*on_gpu)
             gpu.allow_shared(kernel, configuration[3])
         kernel[configuration](*on_gpu)
+    results = {key: copy.to_host() for key, copy in copies.items()}
+    # Arguments may be views of one buffer, so one that the kernel left alone must not be written back.
+    for key in [key for key, host in hosts.items() if results[key].tobytes() != host.tobytes()]:
+        hosts[key][...] = results[key]

@@ -64,20 +64,25 @@ def scale_row(acc: Array, half: int, factor: float) -> None:
 
 
 @cuda.jit(device=True, forceinline=True)
-def update_maxima(s_reg: Array, stats: Array, o_reg: Array, scale_log2: float) -> None:
-    """Take a tile's scores into the maxima, and bring the sums so far to the new ones."""
+def move_maxima(corrections: Array, s_reg: Array, stats: Array, scale_log2: float) -> None:
+    """Take a tile's scores into the maxima, and correct the sums. The output still needs the same `corrections`."""
     for half in unroll(range(2)):
         largest = quad_max(lane_max(s_reg, half, stats[half, MAX]))
-        correction = exp2((stats[half, MAX] - largest) * scale_log2)
+        corrections[half] = exp2((stats[half, MAX] - largest) * scale_log2)
         stats[half, MAX] = largest
-        stats[half, SUM] *= correction
-        scale_row(o_reg, half, correction)
+        stats[half, SUM] *= corrections[half]
+
+
+@cuda.jit(device=True, forceinline=True)
+def correct(o_reg: Array, corrections: Array) -> None:
+    for half in unroll(range(2)):
+        scale_row(o_reg, half, corrections[half])
 
 
 @cuda.jit(device=True, forceinline=True)
 def weigh(p_reg: Array, s_reg: Array, stats: Array, scale_log2: float, like: Array) -> None:
     """Make the weights, with maxima that are up to date."""
-    for word in unroll(range(len(p_reg))):
+    for word in unroll(range(len(s_reg) // 2)):
         first = exp2((s_reg[2 * word] - stats[word % 2, MAX]) * scale_log2)
         second = exp2((s_reg[2 * word + 1] - stats[word % 2, MAX]) * scale_log2)
         stats[word % 2, SUM] += first + second
@@ -105,7 +110,9 @@ def try_weights(p_reg: Array, s_reg: Array, stats: Array, scale_log2: float, lik
 @cuda.jit(device=True, forceinline=True)
 def make_weights(p_reg: Array, s_reg: Array, stats: Array, o_reg: Array, scale_log2: float, like: Array) -> None:
     if not try_weights(p_reg, s_reg, stats, scale_log2, like):
-        update_maxima(s_reg, stats, o_reg, scale_log2)
+        corrections = cuda.local.array(2, float32)
+        move_maxima(corrections, s_reg, stats, scale_log2)
+        correct(o_reg, corrections)
         weigh(p_reg, s_reg, stats, scale_log2, like)
 
 
@@ -122,16 +129,17 @@ def weigh_during_product(
     p_reg: Array, s_reg: Array, stats: Array, o_reg: Array, scale_log2: float, like: Array
 ) -> None:
     """`make_weights`, while the tensor cores still read `p_reg` and add to `o_reg`. It waits for them last."""
-    next_p = cuda.local.array(MOST_WORDS, uint32)
-    if try_weights(next_p, s_reg, stats, scale_log2, like):
-        finish_product(o_reg, 0)  # inside the branch, or the assembler would move it above the exponentials
-        hold_words(p_reg)
-        for word in unroll(range(len(p_reg))):
-            p_reg[word] = next_p[word]
-    else:
-        finish_product(o_reg, 0)
-        update_maxima(s_reg, stats, o_reg, scale_log2)
-        weigh(p_reg, s_reg, stats, scale_log2, like)
+    next_p, corrections = cuda.local.array(MOST_WORDS, uint32), cuda.local.array(2, float32)
+    lost = not try_weights(next_p, s_reg, stats, scale_log2, like)
+    if lost:  # this branch also keeps the assembler from moving the wait above the exponentials
+        move_maxima(corrections, s_reg, stats, scale_log2)
+        weigh(next_p, s_reg, stats, scale_log2, like)
+    finish_product(o_reg, 0)
+    hold_words(p_reg)
+    if lost:
+        correct(o_reg, corrections)
+    for word in unroll(range(len(p_reg))):
+        p_reg[word] = next_p[word]
 
 
 @cuda.jit(device=True, forceinline=True)
