@@ -22,7 +22,7 @@ def geglu(x: Any, *, approximate: str = "none", step: str | Step | None = None, 
     """`x[..., :h] * gelu(x[..., h:])`, where the last axis of x has length 2h.
 
     `approximate` is "none" for the exact GELU or "tanh" for its approximation, as in PyTorch. `step` names one of
-    `fa.steps("geglu")`. The result is float16 for float16 input, else float32, in the library of x.
+    `fa.steps("geglu")`. The result is float16 or bfloat16 if x is, else float32, in the library of x.
     """
     return dispatch.call(GEGLU, (x,), step, out, approximate=approximate)
 
@@ -76,7 +76,10 @@ class Geglu(Operation):
 
     def tolerance(self, precision: str, case: Case) -> Tolerance:
         """Results stay below 32. In fp16, the activation and the product are each rounded by at most 2**-11 of their
-        size; in fp32, GELU and the product together err by under 8 times 2**-24 of the larger results."""
+        size, and in bf16 by 2**-8; in fp32, GELU and the product together err by under 8 times 2**-24 of the larger
+        results."""
+        if precision == "bf16":
+            return Tolerance(8e-3, 32 * 2**-7)
         return Tolerance(1e-3, 32 * 2**-10) if precision == "fp16" else Tolerance(5e-7, 32 * 2**-21)
 
     def input_shapes(self, shape: Shape) -> tuple[Shape, ...]:

@@ -14,7 +14,7 @@ from fa_course.runtime import GpuArray
 
 from . import dispatch
 from .accuracy import Tolerance
-from .base import Benchmark, Case, Operand, Operation, Peer, Shape, SpotCheck
+from .base import AUTO, Benchmark, Case, Operand, Operation, Peer, Shape, SpotCheck
 from .prepare import obstacle_to
 
 FP32_LADDER = tuple(name for name, step in STEPS.items() if step.precision == "fp32")
@@ -26,8 +26,8 @@ LONG_K = 512  # from here on, a deep pipeline has the turns to repay its filling
 def matmul(a: Any, b: Any, *, step: str | Step | None = None, out: Any = None) -> Any:
     """a @ b, where a is (..., m, k) and b is (..., k, n), with equal leading axes.
 
-    `step` is a `Step` or one of `fa.steps("matmul")`. Without it the fastest for the shape runs: in fp16 if both inputs
-    are float16, else in fp32. Sums are float32 either way. The result has the step's precision and the library of a.
+    `step` is a `Step` or one of `fa.steps("matmul")`. Without it the fastest for the shape runs: in fp16 or bf16 if
+    both inputs are, else in fp32. Sums are always float32. The result has the step's precision and the library of a.
     """
     return dispatch.call(MATMUL, (a, b), step, out)
 
@@ -55,6 +55,7 @@ class Matmul(Operation):
         Benchmark("size", _cubes(256, 512, 1024, 2048), FP32_LADDER, ("cublas",)),
         Benchmark("large", _cubes(3072, 4000, 4095, 8192), ("register_tiles", "double_buffered"), ("cublas",)),
         Benchmark("half", _cubes(256, 512, 1024, 2048, 4096, 8192), FP16_LADDER, ("cublas",)),
+        Benchmark("bf16", _cubes(4096), (AUTO,), ("cublas",), "bf16"),
     )
 
     def validate(self, *shapes: Shape, **options: Any) -> tuple[Shape, dict[str, Any]]:
@@ -73,8 +74,10 @@ class Matmul(Operation):
         return (*a[:-1], b[-1]), {}
 
     def choose(self, precision: str, shapes: Sequence[Shape], options: Mapping[str, Any], device: Device) -> str:
-        if precision != "fp16":
+        if precision == "fp32" or (precision == "bf16" and not device.has_bf16_tensor_cores):
             return "double_buffered"
+        if precision not in STEPS["async_pipeline"].precisions:
+            return "tensor_cores"
         (*batch, m, k), n = shapes[0], shapes[1][-1]
         enough = math.prod(batch) * m * n >= FEWEST_TILES * wgmma.ROWS * wgmma.COLUMNS
         if enough and not obstacle_to(STEPS["wgmma"], shapes, device):
@@ -94,13 +97,13 @@ class Matmul(Operation):
         is off by up to u of its sum, and those errors add up like a random walk: under u * sqrt(k) of a typical output.
         The 16 is room for a tiny output whose few sums happen to cancel.
 
-        Rounding to float16 adds 2**-11 of each output. Tensor cores round their sums towards zero, so there the errors
-        of the k / 16 products add up in full.
+        Rounding to float16 adds 2**-11 of each output, and to bfloat16 2**-8. Tensor cores round their sums towards
+        zero, so there the errors of the k / 16 products add up in full.
         """
         k = case.shape[-2]
         relative = 2**-24 * (16 + math.sqrt(k))
-        if precision == "fp16":
-            relative += 2**-11 + 2**-23 * k / 16
+        if precision != "fp32":
+            relative += (2**-11 if precision == "fp16" else 2**-8) + 2**-23 * k / 16
         return Tolerance(relative, relative * 8 * math.sqrt(k))
 
     def input_shapes(self, shape: Shape) -> tuple[Shape, ...]:

@@ -36,7 +36,7 @@ def rope(
     `(i, i + d/2)`, or `(2i, 2i + 1)` when `interleaved`. The cosines and sines come from a table that is worked out in
     float64 and kept on the GPU between calls.
 
-    `step` is a `Step` or one of `fa.steps("rope")`. The result is float16 for float16 input, else float32, in the
+    `step` is a `Step` or one of `fa.steps("rope")`. The result is float16 or bfloat16 if x is, else float32, in the
     library of x.
     """
     return dispatch.call(ROPE, (x,), step, out, base=base, offset=offset, interleaved=interleaved)
@@ -111,9 +111,11 @@ class Rope(Operation):
         return turned
 
     def tolerance(self, precision: str, case: Case) -> Tolerance:
-        """Up to three roundings of numbers below 8, each by at most 2**-9 in fp16. In fp32 each is at most 2**-22, and
-        the table's own rounding adds as much again."""
-        return Tolerance(1e-3, 6e-3) if precision == "fp16" else Tolerance(3e-7, 2e-6)
+        """Up to three roundings of numbers below 8, each by at most 2**-9 in fp16 and 2**-6 in bf16. In fp32 each is
+        at most 2**-22, and the table's own rounding adds as much again."""
+        return {"fp32": Tolerance(3e-7, 2e-6), "fp16": Tolerance(1e-3, 6e-3), "bf16": Tolerance(8e-3, 4.8e-2)}[
+            precision
+        ]
 
     def input_shapes(self, shape: Shape) -> tuple[Shape, ...]:
         if len(shape) < 2:

@@ -21,6 +21,7 @@ import numpy as np
 from fa_course import compiler_flags
 from fa_course.fingerprint import fingerprint
 from fa_course.hardware import Kernel
+from fa_course.hardware.brain_floats import replace_casts
 from fa_course.hardware.hopper import shims
 from fa_course.hardware.hopper.tiles import TensorMap, TensorMapType, pass_maps_by_value
 from fa_course.hardware.llvm import HAVE_NUMBA_CUDA, types
@@ -161,6 +162,7 @@ def _compile(kernel: Kernel, signature: Signature, cc: tuple[int, int]) -> bytes
         kernel_fixup(function, debug)
         pass_maps_by_value(function)
 
+    replace_casts()
     options = kernel.targetoptions
     # numba-cuda asks the driver for the architecture whenever a kernel calls a device function.
     target = SimpleNamespace(compute_capability=cc)

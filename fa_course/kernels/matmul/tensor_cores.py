@@ -3,6 +3,7 @@
 from functools import cache
 from typing import NamedTuple
 
+import numpy as np
 from numba import cuda, float32, uint32
 from numba.types import float16
 
@@ -22,6 +23,7 @@ from fa_course.kernels.matmul.parts.pieces import (
 from fa_course.kernels.step import Launch
 
 FRAGMENT = 16
+FLOAT16 = np.dtype(np.float16)
 
 
 class Tiling(NamedTuple):
@@ -78,7 +80,7 @@ def write_fragment(out: Array, row: int, column: int, sums: Array, out_shared: A
 
 
 @cache
-def kernel(tiling: Tiling = LARGE, aligned: bool = True, whole: bool = False) -> Kernel:
+def kernel(tiling: Tiling = LARGE, aligned: bool = True, whole: bool = False, element: np.dtype = FLOAT16) -> Kernel:
     rows, columns, depth, patch_rows, patch_columns = tiling
     threads = tiling.threads
     warps, warps_across = threads // WARP, columns // patch_columns
@@ -95,6 +97,7 @@ def kernel(tiling: Tiling = LARGE, aligned: bool = True, whole: bool = False) ->
         shared = cuda.shared.array(0, float16, alignment=32)
         a_shared = view(shared, 0, (2, rows, depth + VECTOR))  # padded against bank conflicts
         b_shared = view(shared, a_shared.size, (2, depth, columns + VECTOR))
+        b_typed = view(shared.view(element), a_shared.size, b_shared.shape)  # `mma` follows its right operand's type
         out_shared = cuda.shared.array((warps, FRAGMENT, FRAGMENT), float32, alignment=32)
         a_reg = cuda.local.array((a_pieces, VECTOR), float16, alignment=16)  # on their way to shared memory
         b_reg = cuda.local.array((b_pieces, VECTOR), float16, alignment=16)
@@ -116,7 +119,7 @@ def kernel(tiling: Tiling = LARGE, aligned: bool = True, whole: bool = False) ->
             # Nothing waits for these loads until the next turn's stash. The last turn's are never used.
             fetch(a_reg, a[batch], first_row, first_inner + depth, depth, threads)
             fetch(b_reg, b[batch], first_inner + depth, first_column, columns, threads)
-            multiply_tiles(out_reg, a_fragments, a_shared[buffer], b_shared[buffer], i, j)
+            multiply_tiles(out_reg, a_fragments, a_shared[buffer], b_typed[buffer], i, j)
             buffer = (buffer + 1) & 1
 
         for r in unroll(range(fragment_rows)):
@@ -139,4 +142,6 @@ def plan(a: Array, b: Array, out: Array, device: Device) -> list[Launch]:
     tiling = choose_tiling(out, device) if aligned else SMALL  # or single elements would spill registers
     tile = (tiling.rows, tiling.columns)
     whole = not (a.shape[1] % tiling.rows or a.shape[2] % tiling.depth or b.shape[2] % tiling.columns)
-    return over_output_tiles(kernel(tiling, aligned, whole), (a, b, out), tile, tiling.threads, tiling.shared_bytes)
+    matmul = kernel(tiling, aligned, whole, a.dtype)
+    a, b = a.view(np.float16), b.view(np.float16)  # bfloat16 is only bits until it is multiplied
+    return over_output_tiles(matmul, (a, b, out), tile, tiling.threads, tiling.shared_bytes)

@@ -4,12 +4,13 @@ from fa_course import moved
 from fa_course.kernels.step import Step, ladder
 
 BOTH = ("fp32", "fp16")
+EVERY_PRECISION = (*BOTH, "bf16")
 
 # fmt: off
 STEPS = ladder(
     "rope", 2,
-    Step("unfused", 27, "a kernel for each operator in the formula", None, {"vectors"}, BOTH),
-    Step("fused", 27, "read x once, write it once", "unfused", {"vectors"}, BOTH),
+    Step("unfused", 27, "a kernel for each operator in the formula", None, {"vectors"}, EVERY_PRECISION),
+    Step("fused", 27, "read x once, write it once", "unfused", {"vectors"}, EVERY_PRECISION),
 )
 # fmt: on
 

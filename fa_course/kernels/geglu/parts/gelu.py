@@ -53,4 +53,4 @@ def choose_gelu(approximate: str, dtype: np.dtype) -> Kernel:
     """The device function for a call."""
     if approximate == "tanh":
         return gelu_tanh
-    return gelu_exact_for_halves if dtype == np.float16 else gelu_exact
+    return gelu_exact_for_halves if dtype.itemsize == 2 else gelu_exact
