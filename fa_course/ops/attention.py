@@ -9,6 +9,7 @@ import numpy as np
 from fa_course.hardware import Array, Device
 from fa_course.kernels.attention import STEPS
 from fa_course.kernels.step import Launch, Step
+from fa_course.runtime.layout import contiguous_strides
 
 from . import attention_arguments, attention_benchmarks, attention_launches, dispatch, wide_choice
 from .accuracy import Tolerance
@@ -23,7 +24,7 @@ TOLERANCES = {"fp32": Tolerance(1e-5, 1e-4), "fp16": Tolerance(1e-3, 4e-3), "bf1
 # With no `step`, a call gets the first of these that takes it and can run on the device. The last takes every call.
 # A step's file may narrow that down with `worthwhile(shapes, device)`. WIDE stands for `wide_choice`'s pick.
 WIDE = "wide"
-CANDIDATES = ("hopper", "tuned", WIDE, "masked_fp32", "general_fp32")
+CANDIDATES = ("split_keys", "split_keys_fp32", "hopper", "tuned", WIDE, "general", "masked_fp32", "general_fp32")
 
 
 def attention(
@@ -66,7 +67,10 @@ def attention(
 
 
 class Attention(Operation):
-    """A case's shape is (batch, heads, n, d), (batch, heads, nq, nk, d) or (batch, heads, kv_heads, nq, nk, d)."""
+    """A case's shape is (batch, heads, n, d), (batch, heads, nq, nk, d) or (batch, heads, kv_heads, nq, nk, d).
+
+    Its options are those of `attention`, and `layout="model"` for arrays that are stored as (batch, n, heads, d).
+    """
 
     name = "attention"
     steps = STEPS
@@ -85,9 +89,8 @@ class Attention(Operation):
     )
 
     def accept(self, name: str, value: Any, others: Mapping[str, Any]) -> Any:
-        if name == "attn_mask":
-            return attention_arguments.taken_mask(value)
-        return attention_arguments.taken_lengths(value, others["q"], others["k"])
+        take = attention_arguments.taken_mask if name == "attn_mask" else attention_arguments.taken_lengths
+        return take(value, others["q"], others["k"])
 
     def validate(self, *shapes: Shape, **options: Any) -> tuple[Shape, dict[str, Any]]:
         q, k, v = shapes
@@ -103,11 +106,13 @@ class Attention(Operation):
             return "v with another head size than q and k"
         if max(q[-1], v[-1]) > LADDER_HEAD_DIM and "wide" not in step.takes:
             return f"d = {max(q[-1], v[-1])} (its limit is {LADDER_HEAD_DIM})"
-        if refused := super().refusal(step, shapes, options):
+        if refused := super().refusal(step, shapes, {**options, "layout": None}):
             return "return_lse=True" if refused == "lse" else refused
         return "k and v with fewer heads than q" if q[:-2] != k[:-2] and "grouped_heads" not in step.takes else None
 
     def choose(self, precision: str, shapes: Sequence[Shape], options: Mapping[str, Any], device: Device) -> str:
+        if shapes[0][-2] + options.get("query_offset", math.inf) < shapes[1][-2]:  # a step gets a slice of the keys
+            return self.choose_strided(precision, shapes, options, device)
         return next(self._candidates(precision, shapes, options, device)).name
 
     def choose_strided(
@@ -146,7 +151,7 @@ class Attention(Operation):
             k, v = (np.repeat(array, q.shape[-3] // array.shape[-3], axis=-3) for array in (k, v))
         seen = _band(q.shape[-2], k.shape[-2], options)
         if "key_lengths" in options:
-            lengths = np.reshape(given["key_lengths"], (*q.shape[:-3], 1, 1, 1)[-q.ndim :])
+            lengths = np.asarray(given["key_lengths"]).reshape((*q.shape[:-3], 1, 1, 1)[-q.ndim :])
             seen = seen & (np.arange(k.shape[-2]) < lengths)
         v = np.where(seen.any(axis=-2)[..., None], v, 0)  # keys that nobody sees may hold anything
         scale = max(q.shape[-1], 1) ** -0.5 if options["scale"] is None else options["scale"]
@@ -170,6 +175,12 @@ class Attention(Operation):
     def input_shapes(self, shape: Shape) -> tuple[Shape, ...]:
         batch, heads, kv_heads, nq, nk, d = dimensions(shape)
         return (batch, heads, nq, d), (batch, kv_heads, nk, d), (batch, kv_heads, nk, d)
+
+    def strides(self, case: Case, shape: Shape, itemsize: int) -> Shape | None:
+        if case.options.get("layout") is None:
+            return None
+        batch, token, head, element = contiguous_strides((shape[0], shape[2], shape[1], shape[3]), itemsize)
+        return batch, head, token, element
 
     def axis_names(self, shape: Shape) -> tuple[str, ...]:
         longer = {5: ("batch", "heads", "nq", "nk", "d"), 6: ("batch", "heads", "kv_heads", "nq", "nk", "d")}

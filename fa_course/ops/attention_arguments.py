@@ -44,11 +44,12 @@ def plan_options(
     attn_mask: Any = None,
     softcap: Any = None,
     return_lse: Any = False,
+    layout: Any = None,
     **unknown: Any,
 ) -> dict[str, Any]:
     """What a plan receives: `scale`, and whatever else the call has. Here an array is only a shape and a dtype."""
     if unknown:
-        raise TypeError(f"attention has no argument {min(unknown)!r}: see help(fa.attention)")
+        raise TypeError(f"fa.attention has no option {min(unknown)!r}: see help(fa.attention)")
     options = {"scale": _factor("scale", scale), **_band(q[-2], k[-2], causal, query_offset, window)}
     if softcap is not None:
         options["softcap"] = _factor("softcap", softcap)
@@ -60,6 +61,10 @@ def plan_options(
         options["attn_mask"] = _checked_mask(_spec(attn_mask), (*q[:-1], k[-2]))
     if arguments.flag("return_lse", return_lse):
         options["lse"] = Spec(q[:-1], np.dtype(np.float32))
+    if layout is not None:  # only a benchmark's case has one
+        if layout != "model":
+            raise ValueError(f'layout is {layout!r}: pass "model" for (batch, n, heads, d), or leave it out')
+        options["layout"] = layout
     return options
 
 
@@ -77,11 +82,13 @@ def taken_lengths(key_lengths: Any, q: Any, k: Any) -> Any:
     return interop.upload("key_lengths", lengths, queries, q) if isinstance(queries, GpuArray) else lengths
 
 
-def taken_mask(attn_mask: Any) -> Any:
-    """A host's mask as a dense array in a type that kernels read, with each broadcast axis cut to length 1."""
+def taken_mask(attn_mask: Any, q: Any, k: Any) -> Any:
+    """A host's mask in a type that kernels read, with each broadcast axis cut to length 1 so that it stays small."""
     mask = interop.take("attn_mask", attn_mask)
     if isinstance(mask, GpuArray):
         return attn_mask
+    if len(queries := interop.take("q", q).shape) > 1 and len(keys := interop.take("k", k).shape) > 1:
+        _checked_mask(_spec(mask), (*queries[:-1], keys[-2]))
     mask = mask[(*(slice(None) if stride else slice(1) for stride in mask.strides), ...)]
     if is_float(mask.dtype) and (mask.itemsize > 4 or not mask.dtype.isnative):
         lowest = np.finfo(np.float32).min  # stands for the lowest value of a wider type

@@ -7,7 +7,14 @@ from .base import AUTO, Benchmark, Case, Peer
 
 
 def _sdpa(
-    backend: str, q: Any, k: Any, v: Any, causal: bool = False, query_offset: int = 0, scale: float | None = None
+    backend: str,
+    q: Any,
+    k: Any,
+    v: Any,
+    causal: bool = False,
+    query_offset: int = 0,
+    scale: float | None = None,
+    layout: str | None = None,
 ) -> Any:
     from torch.nn.attention import SDPBackend, sdpa_kernel
     from torch.nn.functional import scaled_dot_product_attention
@@ -19,7 +26,15 @@ def _sdpa(
         return scaled_dot_product_attention(q, k, v, is_causal=causal, scale=scale, enable_gqa=grouped)
 
 
-def _eager(q: Any, k: Any, v: Any, causal: bool = False, query_offset: int = 0, scale: float | None = None) -> Any:
+def _eager(
+    q: Any,
+    k: Any,
+    v: Any,
+    causal: bool = False,
+    query_offset: int = 0,
+    scale: float | None = None,
+    layout: str | None = None,
+) -> Any:
     import torch
 
     if q.shape[1] != k.shape[1]:
@@ -44,7 +59,7 @@ FP32_LADDER = (
 )  # fmt: skip
 FP16_LADDER = ("half_precision", "tensor_cores", "register_softmax", "async_pipeline", "masked", "tuned")
 FLASH = ("sdpa_flash", "sdpa_cudnn")
-CAUSAL = {"causal": True}
+CAUSAL: dict[str, Any] = {"causal": True}
 MAIN = Case((16, 8, 1024, 64))
 LONG = [Case((4, 32, 4096, 64)), Case((4, 16, 4096, 128))]
 HOPPER_LADDER = ("tuned", "wgmma", "warp_specialized", "overlapped", "hopper")
@@ -53,6 +68,13 @@ WIDE_LADDER = ("wide_naive", "wide_warp", "wide_tiled", "wide_vectorized")
 WIDE = Case((1, 1, 1024, 1024))
 PERCEIVER_GRID = [Case((batch, 1, nq, 784, 768)) for batch in (1, 4, 8, 16, 32) for nq in (64, 128, 256, 512, 1024)]
 FEW_TO_MANY_QUERIES = [Case((16, 8, nq, 1024, 256)) for nq in (1, 4, 8, 16, 32, 64, 256, 1024)]
+
+# Calls of real models. Those with `layout` are stored as (batch, n, heads, d), and so is their result.
+SDPA, MODEL = (*FLASH, "sdpa"), {"layout": "model"}
+DECODE = [Case((batch, 32, 8, 1, n, 128)) for batch, n in ((1, 8192), (1, 65536), (32, 4096))]
+LLAMA = Case((2, 32, 8, 4096, 4096, 128), CAUSAL | MODEL)
+GPT2, VIT = Case((8, 12, 1024, 64), CAUSAL | MODEL), Case((64, 12, 197, 64), MODEL)
+WINDOWS = [Case((1, 16, 16384, 128), options) for options in (CAUSAL, CAUSAL | {"window": 1024})]
 
 BENCHMARKS = (
     Benchmark("ladder", [MAIN], (*FP32_LADDER, "flash_v1", "masked_fp32", *FP16_LADDER), (*FLASH, "sdpa", "eager")),
@@ -101,4 +123,9 @@ BENCHMARKS = (
     Benchmark("wide", [WIDE], (*WIDE_LADDER, "unfused"), ("sdpa", "eager"), "fp32"),
     Benchmark("wide_fp16", [WIDE], ("wide_tensor_cores", "unfused"), ("sdpa", "eager"), "fp16"),
     Benchmark("cross_attention", PERCEIVER_GRID, (*WIDE_LADDER, AUTO), ("sdpa",), "fp32"),
+    Benchmark("decode", DECODE, ("general", "split_keys_fp32", "split_keys", AUTO), SDPA, "fp16"),
+    Benchmark("models", [LLAMA, GPT2, VIT], ("tuned", "general", AUTO), SDPA, "fp16"),
+    Benchmark("models_bf16", [LLAMA], ("general", AUTO), SDPA, "bf16"),
+    Benchmark("models_fp32", [Case((8, 8, 1024, 128))], ("masked_fp32", "general_fp32", AUTO), ("sdpa",), "fp32"),
+    Benchmark("window", WINDOWS, ("general", AUTO), (), "fp16"),
 )

@@ -16,6 +16,7 @@ def launches(step: Step, arrays: Sequence[Array], device: Device, options: Mappi
     """A step's launches for a validated call. It gets `key_lengths` as (batch,) int32, `attn_mask` as a view of shape
     (batch, heads, nq, nk) whose strides may be anything, and `lse` in the shape that it gets q in, without d."""
     (q, k, v, out), options, before = arrays, dict(options), []
+    options.pop("layout", None)  # the strides say it
     n_queries, n_keys = q.shape[-2], k.shape[-2]
     if "attn_mask" in options:
         options["attn_mask"] = options["attn_mask"].broadcast_to((*q.shape[:-1], n_keys))

@@ -174,6 +174,10 @@ class Operation(ABC):
         """What the numbers of one `Case.shape` mean, for an operation whose shapes come in several lengths."""
         return self.shape_names
 
+    def strides(self, case: Case, shape: Shape, itemsize: int) -> Shape | None:
+        """How one of a case's arrays is laid out: with no gaps, and in C order unless this gives its strides."""
+        return None
+
     def output_shape(self, case: Case) -> Shape:
         return self.validate(*self.input_shapes(case.shape), **case.options)[0]
 

@@ -38,9 +38,12 @@ def prepare(
 
 
 def prepare_case(operation: Operation, step: str | Step, case: Case, precision: str, device: Device) -> Plan:
-    """The plan for a case on dense GPU arrays. `step` may be `AUTO`."""
-    shapes = zip(operation.input_names, operation.input_shapes(case.shape), strict=True)
-    specs = {name: Spec(shape, DTYPES[precision]) for name, shape in shapes}
+    """The plan for a case on GPU arrays in its layout. `step` may be `AUTO`."""
+    names, dtype = (*operation.input_names, operation.outputs[0].name), DTYPES[precision]
+    shapes = zip(names, (*operation.input_shapes(case.shape), operation.output_shape(case)), strict=True)
+    specs = {name: View(0, shape, dtype, operation.strides(case, shape, dtype.itemsize)).spec for name, shape in shapes}
+    if specs[names[-1]].strides is None:  # as the plan would make it, in whichever type
+        del specs[names[-1]]
     return prepare(operation, None if step == AUTO else step, specs, case.options, device)
 
 
@@ -112,7 +115,7 @@ def obstacle_to(step: Step, shapes: Sequence[Shape], device: Device, precision: 
 def _precision(operation: Operation, wanted: Step | None, specs: Mapping[str, Spec]) -> str:
     """That of the inputs if they agree, and else fp32; but always one that a named step has."""
     found = {PRECISIONS.get(specs[one.name].dtype.type) for one in operation.inputs if not (one.dtype or one.keyword)}
-    precision = len(found) == 1 and found.pop() or "fp32"
+    precision = len(found) == 1 and next(iter(found)) or "fp32"
     if wanted is None:
         return precision if any(precision in step.precisions for step in operation.steps.values()) else "fp32"
     if precision in wanted.precisions:

@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 
 import fa_course as fa
+from fa_course.hardware import backend
 from fa_course.hardware.dtypes import DTYPES
 from fa_course.ops import error
 from fa_course.ops.attention import ATTENTION, TOLERANCES
+from fa_course.runtime import GpuArray
 
 SEEDS = range(6)
 HEAD_SIZES = [(32, 32), (24, 40), (21, 21)]  # few, as a GPU compiles a kernel for each
@@ -52,8 +54,18 @@ def random_call(seed, precision, most_queries=150, most_keys=200, head_sizes=HEA
     return (q, k, v), options
 
 
+def placed(value):
+    """An array where the backend in use keeps its own, with the strides that it has."""
+    if not isinstance(value, np.ndarray) or backend() != "gpu":
+        return value
+    whole = value if value.base is None else value.base
+    copy = GpuArray.from_host(whole)
+    return GpuArray(copy.pointer + value.ctypes.data - whole.ctypes.data, value.shape, value.dtype, value.strides, copy)
+
+
 def assert_right(inputs, options, precision, step=None):
-    out, lse = fa.attention(*inputs, **options, step=step)
+    results = fa.attention(*map(placed, inputs), **{name: placed(value) for name, value in options.items()}, step=step)
+    out, lse = (result.to_host() if isinstance(result, GpuArray) else result for result in results)
     expected, expected_lse = ATTENTION.reference(*inputs, **options)
     assert out.dtype == DTYPES[precision] and lse.dtype == np.float32
     assert error(out, expected).within(TOLERANCES[precision]), error(out, expected)
@@ -69,3 +81,16 @@ def test_options_in_combination_without_tensor_cores(any_backend, seed, precisio
 @pytest.mark.parametrize(("seed", "precision"), [*enumerate(DTYPES)])
 def test_options_on_heads_wider_than_a_tile(any_backend, seed, precision):
     assert_right(*random_call(seed, precision, 20, 50, [(300, 72), (40, 260), (264, 264)]), precision)
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+@pytest.mark.parametrize("seed", SEEDS)
+def test_options_in_combination_on_tensor_cores(any_backend, seed, precision):
+    assert_right(*random_call(seed, precision), precision, "general")
+
+
+@pytest.mark.parametrize("precision", DTYPES)
+@pytest.mark.parametrize("seed", SEEDS)
+def test_options_in_combination_when_decoding(any_backend, seed, precision):
+    step = "split_keys_fp32" if precision == "fp32" else "split_keys"
+    assert_right(*random_call(seed, precision, (1, 3, 40)[seed // 2 % 3], 700), precision, step)

@@ -47,8 +47,12 @@ class Workload:
         copies = timing.copies_to_rotate(operation.bytes_moved(case, precision), device.l2_bytes)
         shapes = (*operation.input_shapes(case.shape), operation.output_shape(case))
         columns = [rotated(shape, DTYPES[precision], copies, seed) for seed, shape in enumerate(shapes)]
-        self.sets = list(zip(*columns, strict=True))
+        self.sets = [tuple(map(self._laid_out, arrays)) for arrays in zip(*columns, strict=True)]
         self.count = GpuArray.empty((1,), np.uint64)
+
+    def _laid_out(self, array: GpuArray) -> GpuArray:
+        strides = self.operation.strides(self.case, array.shape, array.dtype.itemsize)
+        return GpuArray(array.pointer, array.shape, array.dtype, strides, array)
 
     @property
     def out(self) -> GpuArray:
@@ -80,7 +84,8 @@ class Workload:
         if out.shape != self.out.shape:
             raise WrongResult(f"its result has shape {out.shape}, and not {self.out.shape}")
         self.count.fill_bytes(0, stopwatch.stream())
-        stopwatch.run(probes.striding(probes.count_nonfinite, out, self.count))
+        elements = GpuArray(out.pointer, (out.size,), out.dtype)  # in whichever order they lie
+        stopwatch.run(probes.striding(probes.count_nonfinite, elements, self.count))
         if bad := int(self.count.to_host()[0]):
             raise WrongResult(f"{bad:,} of its {out.size:,} results are NaN, infinite or never written")
 

@@ -7,7 +7,8 @@ FP16, BOTH = ("fp16",), ("fp32", "fp16")
 VECTORS, PIPELINED = {"vectors"}, {"vectors", "async_copy"}
 WMMA, IN_REGISTERS = {"tensor_cores"}, {"tensor_cores", "fragment_layout"}
 GROUPED, WIDE = {"grouped_heads"}, {"grouped_heads", "wide"}
-EVERY_PRECISION, ANY_SHAPE = ("fp32", "fp16", "bf16"), {"grouped_heads", "wide", "strides", "value_size"}
+HALVES, EVERY_PRECISION = ("fp16", "bf16"), ("fp32", "fp16", "bf16")
+ANY_SHAPE = {"grouped_heads", "wide", "strides", "value_size"}
 ON_HOPPER, HOPPER, STRIDED = {"tensor_copies", "wgmma"}, {"hopper"}, {"grouped_heads", "strides"}
 
 # fmt: off
@@ -50,10 +51,16 @@ STEPS = ladder(
          requires=HOPPER, takes=STRIDED),
     Step("overlapped", 34, "one tile's softmax beside another's product", "warp_specialized", ON_HOPPER, FP16, "tuned",
          requires=HOPPER, takes=STRIDED),
-    Step("hopper", 35, "blocks that stay, with balanced jobs", "overlapped", ON_HOPPER, ("fp16", "bf16"), "tuned",
+    Step("hopper", 35, "blocks that stay, with balanced jobs", "overlapped", ON_HOPPER, HALVES, "tuned",
          requires=HOPPER, takes=ANY_SHAPE),
     Step("general_fp32", 37, "any call, without tensor cores", "masked_fp32", PIPELINED, EVERY_PRECISION,
          takes=ANY_SHAPE),
+    Step("general", 37, "strides, bfloat16 and every mask", "masked", PIPELINED, HALVES, "general_fp32",
+         requires=IN_REGISTERS, takes=ANY_SHAPE),
+    Step("split_keys_fp32", 38, "split the keys, without tensor cores", "general_fp32", PIPELINED, EVERY_PRECISION,
+         takes=ANY_SHAPE),
+    Step("split_keys", 38, "a few queries: split the keys, and merge", "general", PIPELINED, HALVES, "split_keys_fp32",
+         requires=IN_REGISTERS, takes=ANY_SHAPE),
 )
 # fmt: on
 

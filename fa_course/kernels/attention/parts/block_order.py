@@ -5,6 +5,8 @@ end, so the longest go first. Doing that over all heads at once would push their
 the heads go in groups that fit it.
 """
 
+import math
+
 from numba import cuda, uint32
 
 from fa_course.hardware import Array, Device
@@ -14,8 +16,8 @@ L2_SHARE = 4  # a group's keys and values take a quarter of the cache
 
 def heads_per_group(q: Array, k: Array, causal: bool, device: Device) -> int:
     """With no mask all blocks are as long, and a head at a time is kindest to the cache."""
-    kv_heads = device.l2_bytes // L2_SHARE // (2 * k.shape[1] * k.shape[2] * k.dtype.itemsize)
-    return max(1, min(q.shape[0], kv_heads * (q.shape[0] // k.shape[0]))) if causal else 1
+    kv_heads = device.l2_bytes // L2_SHARE // (2 * k.shape[-2] * k.shape[-1] * k.dtype.itemsize)
+    return max(1, min(math.prod(q.shape[:-2]), kv_heads * (q.shape[-3] // k.shape[-3]))) if causal else 1
 
 
 @cuda.jit(device=True, forceinline=True)

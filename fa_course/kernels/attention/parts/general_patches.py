@@ -4,7 +4,7 @@ from numba import cuda, float32, int32, uint32
 
 from fa_course.hardware import Array, reciprocal, unroll, view, wait_copies
 from fa_course.kernels.attention.parts.patches import LANES, MAX_ROWS, THREADS, my_column, my_row, row_total
-from fa_course.kernels.attention.parts.score_options import NO_MASK, apply_mask, cap, log_sum_exp
+from fa_course.kernels.attention.parts.score_options import NO_MASK, apply_mask, cap, store_lse
 from fa_course.kernels.attention.parts.strided_rows import fetch_keys, fetch_queries, store_neighbours, unpack
 from fa_course.kernels.attention.parts.vector_tiles import VECTOR, score_patch16
 from fa_course.kernels.attention.parts.visible import seen_by
@@ -15,8 +15,16 @@ MAX_PATCH = MAX_ROWS * 8  # scores; the elements of a local array that go unused
 
 
 @cuda.jit(device=True, forceinline=True)
+def fetch_share(tile: Array, matrix: Array, first_key: int, stop: int, columns: tuple, teams: int) -> None:
+    """`fetch_keys`, where each team of the block copies its share of the rows."""
+    top = uint32(cuda.threadIdx.y) * (len(tile) // teams) if teams > 1 else 0
+    share = view(tile, (top, 0), (len(tile) // teams, tile.shape[1]))
+    fetch_keys(share, matrix, first_key + top, stop, columns, THREADS)
+
+
+@cuda.jit(device=True, forceinline=True)
 def add_later_chunks(s_reg: Array, tiles: tuple, q: Array, k: Array, rows: tuple, keys: tuple, head_dim: int) -> None:
-    """Add to the scores what the columns from `CHUNK` on give. It overwrites the `tiles` of q and k."""
+    """Add to the scores what the columns from `CHUNK` on give. It overwrites a lone team's `tiles` of q and k."""
     (q_shared, k_shared), (first_key, stop) = tiles, keys
     part = view(cuda.local.array(MAX_PATCH, float32), 0, s_reg.shape)
     for first_column in range(CHUNK, head_dim, CHUNK):
@@ -62,15 +70,15 @@ def hide_outside_band(s_reg: Array, rows: tuple, first_key: int, lower: int, upp
 
 @cuda.jit(device=True, forceinline=True)
 def store_rows(out: Array, lse: Array, batch: int, rows: tuple, columns: tuple, n_queries: int, state: tuple) -> None:
-    """Write the patch's rows that exist, and their `lse` if it is wanted. Split `s` has the rows from s * n_queries."""
+    """Write the patch's rows that exist, and their `lse` if it is wanted. A query has a row for each split."""
     (first_row, first_head, group), (first_column, value_dim), (o_reg, row_max, row_sum) = rows, columns, state
     for i in unroll(range(o_reg.shape[0])):
         head, query = unpack(first_row + my_row(i), first_head, group)
-        place, total = uint32(cuda.blockIdx.y * n_queries + query), row_total(row_sum[i])
+        place, total = uint32(query * cuda.gridDim.y + cuda.blockIdx.y), row_total(row_sum[i])
         if query < n_queries:
             row, factor = view(out, (batch, head, place, 0), value_dim), reciprocal(total)
             for j in unroll(range(0, o_reg.shape[1], 2)):
                 column = first_column + my_column(j // VECTOR) * VECTOR + j % VECTOR
                 store_neighbours(row, column, o_reg[i, j] * factor, o_reg[i, j + 1] * factor)
             if len(lse) > 0 and first_column + my_column(0) == 0:
-                lse[batch, head, place] = log_sum_exp(row_max[i], ZERO if total == TINY else total)
+                store_lse(lse[batch, head], place, row_max[i], ZERO if total == TINY else total)

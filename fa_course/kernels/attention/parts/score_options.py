@@ -63,3 +63,12 @@ def apply_mask(score: float, mask: Array, query: int, key: int, mask_kind: int) 
 def log_sum_exp(largest: float, total: float) -> float:
     """From a row's largest scaled score, and its sum of exp(score - largest). With no keys it is minus infinity."""
     return MINUS_INFINITY if total == ZERO else largest + math.log(total)
+
+
+@cuda.jit(device=True, forceinline=True)
+def store_lse(lse: Array, place: int, largest: float, total: float) -> None:
+    """Write a row's entry of one head's `lse`. A split keeps the two parts, as a huge score would swallow the sum."""
+    if cuda.gridDim.y == 1:
+        lse[place] = log_sum_exp(largest, total)
+    else:
+        lse[place], lse[place + len(lse) // 2] = largest, total

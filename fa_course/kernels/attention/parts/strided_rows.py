@@ -4,9 +4,9 @@ The query heads that share their keys can share a block too. Their rows are then
 packed row `r` is query `r // group` of head `r % group`. A block that has one head to itself has a group of 1.
 """
 
-from numba import cuda, float32, uint32
+from numba import cuda, float32, int64, uint32
 
-from fa_course.hardware import Array, commit_copies, copy_async, load16, store16, store_pair, unroll, view
+from fa_course.hardware import Array, commit_copies, copy_async, load16, store_pair, unroll, view
 from fa_course.kernels.common.constants import ZERO
 from fa_course.kernels.common.half_vectors import LANES_PER_ROW
 
@@ -21,35 +21,36 @@ def unpack(row: int, first_head: int, group: int) -> tuple:
 
 
 @cuda.jit(device=True, forceinline=True)
-def fetch_row(tile: Array, row: int, source: Array, first_column: int, exists: bool) -> None:
-    """8 lanes fill a row of `tile` from the 1-D `source`, and with zeros beyond it or if it does not exist."""
-    vector, padding = VECTOR_BYTES // source.itemsize, VECTOR_BYTES // tile.itemsize
-    width, lane = tile.shape[1] - padding, uint32(cuda.threadIdx.x) & (LANES_PER_ROW - 1)
+def fetch_row(tile: Array, down: int, source: Array, first_column: int, exists: bool) -> None:
+    """Fill a row of `tile` from the 1-D `source`, and with zeros beyond its end or if it does not exist.
+
+    The block's threads stand in rows of 8, and each 8 fill the row that is `down` below their own.
+    """
+    vector, width = VECTOR_BYTES // source.itemsize, tile.shape[1] - VECTOR_BYTES // tile.itemsize
+    top, lane = divmod(uint32(cuda.threadIdx.x), uint32(LANES_PER_ROW))
     if len(source) % vector != 0:  # rows do not start on 16-byte boundaries
         for column in range(lane, width, LANES_PER_ROW):
             inside = exists and first_column + column < len(source)
-            tile[row, column] = float32(source[first_column + column]) if inside else ZERO
+            tile[top + down, column] = float32(source[first_column + column]) if inside else ZERO
         return
+    left = uint32(lane * vector)
+    to, mine = view(tile, (top, left), tile.shape), view(source, first_column + left, width)  # the rest is constants
     for across in unroll(range(0, width, LANES_PER_ROW * vector)):
-        column = across + lane * vector
-        if column < width:
-            if not exists or first_column + column >= len(source):
-                clear_vectors(tile, row, column, vector)
+        if left + across < width:
+            if not exists or first_column + left + across >= len(source):
+                clear_vector(to, down, across, vector)
             elif tile.itemsize == source.itemsize:
-                copy_async(tile, (row, column), source, first_column + column)
+                copy_async(to, (down, across), mine, across)
             else:  # an asynchronous copy cannot widen numbers
-                values = load16(source, first_column + column)
+                values = load16(mine, across)
                 for e in unroll(range(0, len(values), 2)):
-                    store_pair(tile, (row, column + e), values[e], values[e + 1])
+                    store_pair(to, (down, across + e), values[e], values[e + 1])
 
 
 @cuda.jit(device=True, forceinline=True)
-def clear_vectors(tile: Array, row: int, column: int, count: int) -> None:
-    zeros = cuda.local.array(8, float32)
-    for e in unroll(range(len(zeros))):
-        zeros[e] = ZERO
-    for e in unroll(range(0, count, VECTOR_BYTES // tile.itemsize)):
-        store16(tile, (row, column + e), zeros)
+def clear_vector(tile: Array, row: int, column: int, count: int) -> None:
+    for e in unroll(range(0, count, 2)):
+        store_pair(tile, (row, column + e), ZERO, ZERO)
 
 
 @cuda.jit(device=True, forceinline=True)
@@ -59,10 +60,13 @@ def fetch_keys(tile: Array, matrix: Array, first_key: int, stop: int, columns: t
     `columns` is the first one to copy, and the length of a row.
     """
     first_column, row_length = columns
-    top = uint32(cuda.threadIdx.x) // uint32(LANES_PER_ROW)
-    for down in unroll(range(0, len(tile), threads // LANES_PER_ROW)):
-        key = uint32(first_key + top + down)
-        fetch_row(tile, top + down, view(matrix, (key, 0), row_length), first_column, key < uint32(stop))
+    top = uint32(first_key + uint32(cuda.threadIdx.x) // uint32(LANES_PER_ROW))
+    if first_key + len(tile) <= stop:  # a whole tile needs no checks
+        for down in unroll(range(0, len(tile), threads // LANES_PER_ROW)):
+            fetch_row(tile, down, view(matrix, (int64(top) + down, 0), row_length), first_column, True)
+    else:
+        for down in range(0, len(tile), threads // LANES_PER_ROW):
+            fetch_row(tile, down, view(matrix, (uint32(top + down), 0), row_length), first_column, top + down < stop)
     commit_copies()
 
 
@@ -70,10 +74,10 @@ def fetch_keys(tile: Array, matrix: Array, first_key: int, stop: int, columns: t
 def fetch_queries(tile: Array, heads: Array, rows: tuple, columns: tuple, threads: int) -> None:
     """`fetch_keys` for packed rows of `heads`, which is (heads, n, d). `rows` is (first row, first head, group)."""
     (first_row, first_head, group), (first_column, row_length) = rows, columns
-    top = uint32(cuda.threadIdx.x) // uint32(LANES_PER_ROW)
-    for down in unroll(range(0, len(tile), threads // LANES_PER_ROW)):
-        head, query = unpack(first_row + top + down, first_head, group)
-        fetch_row(tile, top + down, view(heads, (head, query, 0), row_length), first_column, query < heads.shape[1])
+    top = first_row + uint32(cuda.threadIdx.x) // uint32(LANES_PER_ROW)
+    for down in range(0, len(tile), threads // LANES_PER_ROW):
+        head, query = unpack(top + down, first_head, group)
+        fetch_row(tile, down, view(heads, (head, query, 0), row_length), first_column, query < heads.shape[1])
     commit_copies()
 
 

@@ -11,7 +11,7 @@ then cuts off the band's right side. With no mask, the band is wider than the ma
 """
 
 import numpy as np
-from numba import cuda, int32
+from numba import cuda, int32, uint32
 
 from fa_course.hardware import Array
 from fa_course.kernels.step import constant
@@ -65,7 +65,8 @@ def tiles_seen(first_query: int, last_query: int, lower: int, upper: int, n_keys
 
 @cuda.jit(device=True, forceinline=True)
 def my_split(start: int, stop: int, keys_per_tile: int) -> tuple:
-    """This block's even share of `range(start, stop, keys_per_tile)`, which is split along the grid's y axis."""
+    """This block's share of `range(start, stop, keys_per_tile)`, which is split along the grid's y axis."""
     tiles = (stop - start + keys_per_tile - 1) // keys_per_tile
-    first, end = tiles * cuda.blockIdx.y // cuda.gridDim.y, tiles * (cuda.blockIdx.y + 1) // cuda.gridDim.y
-    return int32(start + first * keys_per_tile), int32(min(start + end * keys_per_tile, stop))
+    share = uint32(tiles + cuda.gridDim.y - 1) // uint32(cuda.gridDim.y) * keys_per_tile
+    start = min(start + cuda.blockIdx.y * share, stop)
+    return int32(start), int32(min(start + share, stop))
