@@ -2,14 +2,16 @@
 
     model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2", attn_implementation=fa.register_attention())
 
-Kernels take a mask as two numbers, `causal` and `query_offset`, and transformers gives it as an array. Most of the work
-here is to find the numbers that describe the array, and to refuse an array that no numbers describe.
+A layer is one call, which reads q, k and v where they lie and writes the layout that the model wants.
 """
 
+from collections.abc import Callable
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from fa_course import huggingface_families as families
+from fa_course import huggingface_masks as masks
+from fa_course.huggingface_masks import Window, read_mask
 from fa_course.kernels.step import Step
 from fa_course.ops.attention import ATTENTION, attention
 
@@ -17,8 +19,6 @@ NAME = "fa_course"  # transformers would take a name with "flash" in it for a ve
 USE_STOCK = 'use attn_implementation="eager"'
 # Arguments with which a model asks for more than softmax(q @ k.T * scale) @ v.
 EXTRAS = {
-    "softcap": "caps its scores",
-    "position_bias": "adds a position bias to its scores",
     "s_aux": "adds learned sinks to its softmax",
     "sinks": "adds learned sinks to its softmax",
     "head_mask": "was given a head mask",
@@ -42,19 +42,11 @@ HARMLESS = frozenset(
 _names: dict[Step | None, str] = {None: NAME}  # numbered, since a step's own name may have "flash" in it
 
 
-class Window(NamedTuple):
-    """The mask of one sequence: query `i` sees the keys `j` with `start <= j < stop` and `j <= i + offset`."""
-
-    start: int
-    stop: int
-    offset: int
-
-
 def register_attention(step: str | Step | None = None) -> str:
     """Make `fa.attention` known to transformers, and return the name to pass as `attn_implementation`.
 
-    It serves float32 and float16 models, forward only: with or without a KV cache, with grouped heads, and with padding
-    at either end. Dropout, other masks and `backward()` are errors. With `step`, every call runs that step. Each step
+    It serves float32, float16 and bfloat16 models: with or without a KV cache, with grouped heads, any mask, position
+    biases and capped scores. Dropout and `backward()` are errors. With `step`, every call runs that step. Each step
     gets a name of its own, so an edited one reaches a loaded model through `model.set_attn_implementation(name)`.
     """
     try:
@@ -66,7 +58,7 @@ def register_attention(step: str | Step | None = None) -> str:
     name = _names.setdefault(_checked(step), f"{NAME}_{len(_names)}")
     uncompiled = torch.compiler.disable  # torch.compile cannot look inside
     AttentionInterface.register(name, uncompiled(partial(attention_forward, course_step=step)))
-    AttentionMaskInterface.register(name, uncompiled(families.make_mask))  # else even a padded batch gets no mask
+    AttentionMaskInterface.register(name, uncompiled(masks.make_mask))  # else even a padded batch gets no mask
     families.warn_of_own_attention(_is_ours)
     return name
 
@@ -81,23 +73,57 @@ def attention_forward(
     scaling: float | None = None,
     is_causal: bool | None = None,
     course_step: str | Step | None = None,
+    softcap: float | None = None,
+    position_bias: Any = None,
     **more: Any,
 ) -> tuple[Any, None]:
     """What each layer calls. It takes (batch, heads, n, d), and returns (batch, n, heads, d) and no weights."""
     _refuse_extras(module, value, attention_mask, dropout, more)
-    nq, nk = query.shape[2], key.shape[2]
-    causal = families.implies_causal(module) if is_causal is None else is_causal
-    if attention_mask is not None:
-        windows = read_mask(attention_mask, query.shape[0], nq, nk)
-    elif causal and nq > 1:  # a prompt. Keys beyond it are the empty places of a static cache.
-        windows = [Window(0, min(nq, nk), 0)]
-    else:  # an encoder, or the newest token, which sees the whole cache
-        windows = [Window(0, nk, nk)]
+    step = _checked(course_step)
+    causal = attention_mask is None and (families.implies_causal(module) if is_causal is None else is_causal)
+    q, k, v = query, key, value
+    if not q.dtype == k.dtype == v.dtype:  # under autocast, RoPE leaves q and k in float32
+        q, k = q.to(v.dtype), k.to(v.dtype)
+    if causal and 1 < q.shape[2] < k.shape[2]:  # keys beyond a prompt are the empty places of a static cache
+        k, v = k[:, :, : q.shape[2]], v[:, :, : q.shape[2]]
 
-    q, k, v = query.to(value.dtype), key.to(value.dtype), value  # under autocast, RoPE leaves q and k in float32
-    needs_gradients = q.requires_grad or k.requires_grad or v.requires_grad
-    out = (_forward_only().apply if needs_gradients else attend)(q, k, v, windows, scaling, course_step)
-    return out.to(value.dtype).transpose(1, 2).contiguous(), None
+    if step is None or step.takes_option("attn_mask"):
+        run = partial(
+            _in_one_call, q, k, v, attention_mask, position_bias, causal, step, scale=scaling, softcap=softcap
+        )
+    elif softcap is None and position_bias is None:
+        run = partial(_by_windows, q, k, v, attention_mask, causal, step, scaling)
+    else:
+        raise ValueError(f"The model caps or biases its scores, which step {step.name!r} cannot: {masks.ANY_STEP}")
+    learning = [one for one in (q, k, v, position_bias, attention_mask) if one is not None and one.requires_grad]
+    return _forward_only().apply(run, *learning) if learning else run(), None
+
+
+def _in_one_call(q: Any, k: Any, v: Any, mask: Any, bias: Any, causal: bool, step: Step | None, **options: Any) -> Any:
+    (batch, heads, nq, _), nk = q.shape, k.shape[2]
+    if mask is not None:
+        options |= masks.options_of(mask)
+        if "key_lengths" in options and len(mask) != batch:
+            options["key_lengths"] = options["key_lengths"].expand(batch)
+    elif causal and (nq > 1 or step is not None):  # a step that was asked for may have a window of its own
+        options |= {"causal": True, "query_offset": 0 if nq > 1 else nk - 1}
+    if bias is not None:
+        bias, other = bias[..., :nk], options.get("attn_mask")
+        if other is not None:
+            bias = bias + other if other.is_floating_point() else bias.where(other, -float("inf"))
+        options["attn_mask"] = bias
+    if step is not None or nq == 1:  # a step's precision may not be the model's, and one token's layout is any layout
+        return attention(q, k, v, step=step, **options).to(v.dtype).transpose(1, 2).contiguous()
+    out = v.new_empty(batch, nq, heads, v.shape[3])
+    attention(q, k, v, out=out.transpose(1, 2), **options)
+    return out
+
+
+def _by_windows(q: Any, k: Any, v: Any, mask: Any, causal: bool, step: Step, scale: float | None) -> Any:
+    """For a step that takes no `attn_mask`, as those of the lessons up to 25 do not."""
+    nq, nk = q.shape[2], k.shape[2]
+    windows = [Window(0, nk, 0 if causal and nq > 1 else nk)] if mask is None else read_mask(mask, len(q), nq, nk)
+    return attend(q, k, v, windows, scale, step).to(v.dtype).transpose(1, 2).contiguous()
 
 
 def attend(q: Any, k: Any, v: Any, windows: list[Window], scale: float | None, step: str | Step | None = None) -> Any:
@@ -110,51 +136,11 @@ def attend(q: Any, k: Any, v: Any, windows: list[Window], scale: float | None, s
     start, stop, offset = windows[0]
     if stop - start < k.shape[2]:
         k, v = k[:, :, start:stop], v[:, :, start:stop]
-    q, k, v = q.contiguous(), k.contiguous(), v.contiguous()
     # A step that was asked for is told where the newest token stands: it may have a window of its own.
     placed = q.shape[2] == 1 and step is not None and _checked(step).takes_option("query_offset")
     if offset >= stop - 1 and not placed:  # even the first query sees every key
         return attention(q, k, v, scale=scale, step=step)
     return attention(q, k, v, causal=True, query_offset=min(offset, stop - 1) - start, scale=scale, step=step)
-
-
-def read_mask(mask: Any, batch: int, nq: int, nk: int) -> list[Window]:
-    """Guess each sequence's window from its mask, then rebuild the mask from the guess to prove it."""
-    import torch
-
-    visible = _visible(mask, batch, nq, nk)
-    i, j = torch.arange(nq, device=mask.device)[:, None], torch.arange(nk, device=mask.device)
-    seen = visible.any(dim=2, keepdim=True)  # by any query
-    start = torch.where(seen, j, nk).amin(dim=(1, 2, 3), keepdim=True)
-    stop = torch.maximum(torch.where(seen, j + 1, 0).amax(dim=(1, 2, 3), keepdim=True), start)
-    count = visible.sum(dim=3, keepdim=True)
-    offset = torch.where(count > 0, start + count - 1 - i, -nq).amax(dim=(1, 2, 3), keepdim=True)
-
-    wrong = (visible != ((start <= j) & (j < stop) & (j <= i + offset))).flatten(1).any(dim=1)
-    if wrong.any():
-        raise ValueError(
-            f"The attention mask of sequence {wrong.tolist().index(True)} is more than a causal mask with padding at "
-            "its ends, so fa_course cannot honour it. To generate from a padded batch, pad on the left "
-            f'(padding_side="left"). For padding inside a sequence, packed sequences or a sliding window, {USE_STOCK}.'
-        )
-    return [Window(*numbers) for numbers in torch.cat([start, stop, offset], dim=1).flatten(1).tolist()]
-
-
-def _visible(mask: Any, batch: int, nq: int, nk: int) -> Any:
-    """A mask as booleans. One of floats is added to the scores: 0 shows a key, and the lowest float hides it."""
-    import torch
-
-    shape = tuple(mask.shape)
-    if len(shape) != 4 or shape[0] not in (1, batch) or shape[2] not in (1, nq) or shape[3] != nk:
-        raise ValueError(f"The attention mask has shape {shape}: pass one of shape {(batch, 1, nq, nk)}")
-    if mask.dtype != torch.bool:
-        if not mask.is_floating_point() or not ((mask == 0) | (mask <= torch.finfo(mask.dtype).min)).all():
-            raise ValueError(
-                "The attention mask adds a bias to the scores, and fa_course can only show a key or hide it: pass a "
-                f"boolean mask, or {USE_STOCK}"
-            )
-        mask = mask == 0
-    return mask.expand(-1, -1, nq, -1)
 
 
 def _checked(step: Any) -> Any:
@@ -173,8 +159,8 @@ def _is_ours(name: str) -> bool:
 def _refuse_extras(module: Any, value: Any, mask: Any, dropout: float, more: dict[str, Any]) -> None:
     if dropout:
         raise ValueError(f"The model asks for dropout of {dropout}, and fa_course has none: call model.eval() first")
-    if str(value.dtype) not in ("torch.float32", "torch.float16"):
-        raise TypeError(f"The model runs in {value.dtype}: load it with dtype=torch.float32 or dtype=torch.float16")
+    if str(value.dtype) not in ("torch.float32", "torch.float16", "torch.bfloat16"):
+        raise TypeError(f"The model runs in {value.dtype}: load it with dtype=torch.float32, float16 or bfloat16")
     if more.get("output_attentions"):
         raise ValueError(f"output_attentions asks for the weights, which a fused kernel never stores: {USE_STOCK}")
     given = {name: argument for name, argument in more.items() if argument is not None}
@@ -190,13 +176,13 @@ def _refuse_extras(module: Any, value: Any, mask: Any, dropout: float, more: dic
 
 @cache
 def _forward_only() -> Any:
-    """`attend` for a model outside `torch.no_grad()`. To detach instead would silently give wrong gradients."""
+    """Runs attention for a model outside `torch.no_grad()`. To detach instead would silently give wrong gradients."""
     import torch
 
     class ForwardOnly(torch.autograd.Function):
         @staticmethod
-        def forward(context: Any, *arguments: Any) -> Any:
-            return attend(*arguments)
+        def forward(context: Any, run: Callable[[], Any], *inputs: Any) -> Any:
+            return run()
 
         @staticmethod
         def backward(context: Any, gradient: Any) -> Any:

@@ -21,13 +21,6 @@ OWN_TABLE = re.compile(r"ATTENTION_CLASSES\[")  # a class for each of the stock 
 ASKS_FOR_SDPA = re.compile(r'_attn_implementation == "sdpa"')  # and treats any other name as eager
 
 
-def make_mask(*args: Any, config: Any = None, **kwargs: Any) -> Any:
-    """What each model calls for its mask: sdpa's where that is known to be safe, since it is often None."""
-    from transformers.masking_utils import eager_mask, sdpa_mask
-
-    return (sdpa_mask if takes_sdpa_masks(config.__class__) else eager_mask)(*args, config=config, **kwargs)
-
-
 def implies_causal(layer: Any) -> bool:
     """Whether a layer that passes no mask means the causal one. Under eager's rules, it means none."""
     config: Any = getattr(layer, "config", None)

@@ -4,18 +4,23 @@ import copy
 import subprocess
 import sys
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import fa_course as fa
-from fa_course import huggingface
+from fa_course import huggingface, huggingface_masks
 from fa_course.bench import Environment
 from fa_course.bench.demos import gpt2
 from fa_course.bench.suites import recorded
 from fa_course.bench.timing import contenders, peaks, stopwatch
+from fa_course.ops.attention import ATTENTION
+from fa_course.ops.prepare import prepare
+from fa_course.runtime.layout import spec_of
 
 MODEL = "distilbert/distilgpt2"
+SMALL_LLAMA = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPT = "The baker opens her shop before"
 NEEDS = 'needs the torch extra: pip install ".[torch]"'
 
@@ -30,16 +35,20 @@ def transformers(torch):
     return pytest.importorskip("transformers", reason=NEEDS)
 
 
-@pytest.fixture(scope="module")
-def real(transformers, torch):
+def download(name):
     from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import LocalEntryNotFoundError
 
     try:
         for file in ("config.json", "model.safetensors"):
-            hf_hub_download(MODEL, file)
+            hf_hub_download(name, file)
     except LocalEntryNotFoundError:
-        pytest.skip(f"needs a network, to download {MODEL} once")
+        pytest.skip(f"needs a network, to download {name} once")
+
+
+@pytest.fixture(scope="module")
+def real(transformers, torch):
+    download(MODEL)
     tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
     tokenizer.pad_token = tokenizer.eos_token
     model = transformers.AutoModelForCausalLM.from_pretrained(
@@ -127,18 +136,28 @@ def test_real_greedy_text_matches_with_a_cache(real, calls, cache):
     inputs = tokenizer(PROMPT, return_tensors="pt")
     assert_same_generation(model, inputs, cache_implementation=cache)
     n = inputs.input_ids.shape[1]
-    assert calls[::6] == [(12, 12, n, n), (12, 12, 1, n + 1), (12, 12, 1, n + 2)]
+    assert calls[0] == (12, 12, n, n) and calls[6][2] == 1 and calls[12:] == [(12, 12, 1, n + 2)] * 6
 
 
-def test_real_padded_batch_is_honoured_or_refused(real):
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_real_padded_batch_is_one_call_a_layer(real, calls, side):
     model, tokenizer = real
-    left, right = (
-        tokenizer([PROMPT, "Flour is"], return_tensors="pt", padding=True, padding_side=side)
-        for side in ("left", "right")
+    assert_same_generation(
+        model, tokenizer([PROMPT, "Flour is"], return_tensors="pt", padding=True, padding_side=side), 2
     )
-    assert_same_generation(model, left, new_tokens=2)
-    with pytest.raises(ValueError, match=r"sequence 1 .* pad on the left"):  # new tokens would follow the padding
-        model.generate(**right, max_new_tokens=2, do_sample=False, pad_token_id=0)
+    assert len(calls) == 2 * 6
+
+
+def test_smollm2_as_shipped_is_as_close_to_float32_as_stock(transformers, torch, calls):
+    download(SMALL_LLAMA)
+    ids = transformers.AutoTokenizer.from_pretrained(SMALL_LLAMA)(PROMPT, return_tensors="pt").input_ids
+    model = transformers.AutoModelForCausalLM.from_pretrained(SMALL_LLAMA, attn_implementation=fa.register_attention())
+    assert model.dtype == torch.bfloat16
+    ours, stock = both(model, lambda m: m(ids).logits.double(), "sdpa")
+    model.float().set_attn_implementation("sdpa")
+    exact = model(ids).logits.detach()
+    assert_close(ours, exact, 1.5 * fa.error(stock, exact).relative)
+    assert ours[0, -1].argmax() == stock[0, -1].argmax() and calls == [(9, 3, ids.shape[1], ids.shape[1])] * 30
 
 
 @pytest.mark.parametrize("kept", [[0, 0, 0, 1, 1, 1, 1], [1, 1, 1, 1, 0, 0, 0], [0, 1, 1, 1, 1, 0, 0], [0] * 7])
@@ -189,18 +208,98 @@ def test_forward_works_with_gradients_on_and_backward_is_refused(tiny, tokens):
 def test_what_no_kernel_does_is_refused(tiny, tokens, torch):
     with pytest.raises(ValueError, match=r"model\.eval\(\)"):
         tiny().train()(tokens)
-    with pytest.raises(TypeError, match=r"dtype=torch\.float16"):
-        tiny().bfloat16()(tokens)
+    with pytest.raises(TypeError, match=r"dtype=torch\.float32"):
+        tiny().double()(tokens)
     with pytest.raises(ValueError, match="never stores"):
         tiny("llama")(tokens, output_attentions=True)
-    with pytest.raises(ValueError, match="cannot honour"):
-        tiny()(tokens, attention_mask=torch.tensor([[1, 1, 0, 1, 1, 1, 1]] * 2))
-    with pytest.raises(ValueError, match="sliding window"):
-        tiny("mistral", num_key_value_heads=2, sliding_window=3)(tokens)
-    with pytest.raises(ValueError, match="caps its scores"):
-        tiny("gemma2", num_key_value_heads=2, head_dim=8)(tokens)
-    with pytest.raises(ValueError, match="adds a bias"):
-        tiny()(tokens, attention_mask=torch.rand(2, 1, 7, 7))
+
+
+def test_what_a_chosen_step_cannot_do_is_refused(tiny, tokens, torch):
+    for model, mask, words in (
+        (tiny(), torch.tensor([[1, 1, 0, 1, 1, 1, 1]] * 2), "cannot honour"),
+        (tiny(), torch.rand(2, 1, 7, 7), "adds a bias"),
+        (tiny("mistral", num_key_value_heads=2, sliding_window=3), None, "sliding window"),
+        (tiny("gemma2", num_key_value_heads=2, head_dim=8), None, "caps or biases"),
+    ):
+        assert_close(*both(model, lambda m, mask=mask: m(tokens, attention_mask=mask).logits))
+        model.set_attn_implementation(fa.register_attention(step="masked_fp32"))
+        with pytest.raises(ValueError, match=f"{words}.* with no step"):
+            model(tokens, attention_mask=mask)
+
+
+DECODERS = {
+    "mistral": {"num_key_value_heads": 2, "sliding_window": 3},
+    "gemma2": {"num_key_value_heads": 2, "head_dim": 8, "sliding_window": 3, "attn_logit_softcapping": 0.5},
+    "deepseek_v3": {"num_key_value_heads": 4, "q_lora_rank": 16, "kv_lora_rank": 16, "first_k_dense_replace": 2}
+    | {"qk_nope_head_dim": 16, "qk_rope_head_dim": 8, "v_head_dim": 16},
+}
+
+
+@pytest.mark.parametrize(("kind", "cache"), [*((kind, "dynamic") for kind in DECODERS), ("gemma2", "static")])
+def test_windows_caps_and_another_size_of_v_match_eager(tiny, tokens, torch, calls, kind, cache):
+    inputs = {"input_ids": tokens, "attention_mask": padded(torch).flip(1)}
+    assert_same_generation(tiny(kind, **DECODERS[kind]), inputs, cache_implementation=cache)
+    assert len(calls) == 3 * 2
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_t5_with_its_position_bias_matches_eager(transformers, torch, tokens, calls, side):
+    def run(name):
+        torch.manual_seed(0)
+        config = transformers.T5Config(vocab_size=50, d_model=32, d_kv=8, d_ff=32, num_layers=1, num_heads=4)
+        model = transformers.AutoModelForSeq2SeqLM.from_config(config, attn_implementation=name).eval()
+        mask = padded(torch) if side == "right" else padded(torch).flip(1)
+        return model(tokens, attention_mask=mask, decoder_input_ids=tokens[:, :5]).logits.detach()
+
+    assert_close(run(fa.register_attention()), run("eager"))
+    assert len(calls) == 3
+
+
+def test_vit_matches_eager(tiny, torch):
+    pixels = torch.randn(2, 3, 12, 12, generator=torch.Generator().manual_seed(0))
+    assert_close(*both(tiny("vit", "AutoModel", image_size=12, patch_size=4), lambda m: m(pixels)[0]))
+
+
+@pytest.mark.parametrize(
+    ("kind", "flipped", "given"),
+    [
+        ("mistral", None, {"causal", "query_offset", "window"}),
+        ("mistral", False, {"causal", "query_offset", "window", "key_lengths"}),
+        ("gpt2", True, {"causal", "query_offset", "key_lengths", "attn_mask"}),
+        ("bert", False, {"key_lengths"}),
+    ],
+)
+def test_a_layer_is_one_launch_on_the_arrays_where_they_lie(tiny, tokens, torch, monkeypatch, kind, flipped, given):
+    """Each call is planned again as it would be on a GPU, where nothing is converted on the way."""
+    seen = []
+
+    def spy(q, k, v, **options):
+        options = {name: value for name, value in options.items() if value is not None}
+        arrays = {"q": q, "k": k, "v": v} | {name: value for name, value in options.items() if torch.is_tensor(value)}
+        specs = {name: spec_of(array.numpy())._replace(on_host=False) for name, array in arrays.items()}
+        plan = prepare(ATTENTION, None, specs, {n: options[n] for n in options.keys() - specs}, fa.hardware.EMULATED)
+        assert len(plan.launches) == 1 and not plan.workspace
+        assert "attn_mask" not in specs or specs["attn_mask"].shape == (2, 1, 1, 7)
+        seen.append(options.keys() - {"scale", "out"})
+        return fa.attention(q, k, v, **options)
+
+    monkeypatch.setattr(huggingface, "attention", spy)
+    described = mock.Mock(wraps=huggingface_masks.describe)
+    monkeypatch.setattr(huggingface_masks, "describe", described)
+    mask = None if flipped is None else padded(torch).flip(1) if flipped else padded(torch)
+    with torch.inference_mode():
+        tiny(kind, "AutoModel", **DECODERS.get(kind, {})).half()(tokens, attention_mask=mask)
+    assert seen == [given] * 2 and described.call_count == 1
+
+
+def test_a_mask_that_is_edited_loses_its_description(torch, transformers):
+    with torch.inference_mode():
+        mask = huggingface_masks.make_mask(
+            batch_size=1, q_length=3, kv_length=3, allow_is_causal_skip=False, config=transformers.LlamaConfig()
+        )
+        assert huggingface_masks.options_of(mask)["causal"]
+        mask[0, 0, 0, 2] = mask[0, 0, 0, 0]
+        assert huggingface_masks.options_of(mask).keys() == {"attn_mask"}
 
 
 SEQ2SEQ = {"d_model": 32, "init_std": 0.3, "vocab_size": 50, "pad_token_id": 0, "decoder_start_token_id": 0} | {
@@ -282,7 +381,7 @@ def test_each_part_of_a_composite_model_is_judged_alone(transformers, tokens, ca
 
     with pytest.warns(fa.FallbackWarning, match="RoFormerForCausalLM"):
         assert_as_eager(build, {"input_ids": tokens, "decoder_input_ids": tokens})
-    assert len(calls) == 3  # BERT's one layer: once for the plain batch, and once for each padded sequence
+    assert len(calls) == 2  # BERT's one layer, for the plain batch and for the padded one
 
 
 @pytest.mark.parametrize(
@@ -309,7 +408,7 @@ def test_keywords_that_only_pass_through_are_let_be(tiny, tokens):
 @pytest.mark.parametrize("kind", ["gpt2", "llama"])
 def test_a_plain_prompt_needs_no_mask(tiny, tokens, monkeypatch, kind):
     """Reading one would wait for the GPU."""
-    monkeypatch.setattr(huggingface, "read_mask", lambda *_: pytest.fail("a mask was made"))
+    monkeypatch.setattr(huggingface_masks, "describe", lambda *_: pytest.fail("a mask was made"))
     tiny(kind)(tokens)
 
 
@@ -393,18 +492,19 @@ def test_every_small_mask_is_honoured_exactly_or_refused(torch, monkeypatch):
     for bits in range(512):
         visible = torch.tensor([bool(bits >> n & 1) for n in range(9)]).view(1, 1, 3, 3)
         mask = visible if bits % 2 else torch.where(visible, 0.0, -torch.inf)
+        expected = (q @ k.mT / 2).masked_fill(~visible, -torch.inf).softmax(-1).nan_to_num() @ v
+        assert_close(by_reference(torch, q, k, v, **huggingface_masks.describe(visible, bits % 3 - 1, 2)), expected)
         if visible.numpy().tobytes() in windows:
-            out, _ = huggingface.attention_forward(SimpleNamespace(), q, k, v, mask)
-            weights = (q @ k.mT / 2).masked_fill(~visible, -torch.inf).softmax(-1).nan_to_num()
-            assert_close(out.transpose(1, 2), weights @ v)
+            out, _ = huggingface.attention_forward(SimpleNamespace(), q, k, v, mask, course_step="masked_fp32")
+            assert_close(out.transpose(1, 2), expected)
         else:
             with pytest.raises(ValueError, match="cannot honour"):
-                huggingface.attention_forward(SimpleNamespace(), q, k, v, mask)
+                huggingface.attention_forward(SimpleNamespace(), q, k, v, mask, course_step="masked_fp32")
 
 
-def by_reference(torch, *qkv, **options):
-    options.pop("step", None)
-    return torch.from_numpy(fa.reference("attention", *qkv, **options)).to(qkv[0].dtype)
+def by_reference(torch, *qkv, step=None, out=None, **options):
+    result = torch.from_numpy(fa.reference("attention", *qkv, **options)).to(qkv[0].dtype)
+    return result if out is None else out.copy_(result)
 
 
 @pytest.fixture
@@ -432,7 +532,9 @@ def test_the_demonstration_checks_times_and_goes_stale(pretend_gpu, tmp_path, mo
 
 
 def test_the_demonstration_gives_a_wrong_kernel_no_time(pretend_gpu, torch, monkeypatch):
-    monkeypatch.setattr(huggingface, "attention", lambda *qkv, **_: by_reference(torch, *qkv))  # with no mask
+    monkeypatch.setattr(
+        huggingface, "attention", lambda *qkv, out=None, **_: by_reference(torch, *qkv, out=out)
+    )  # with no mask
     results = fa.Results.of(gpt2.measure())
     assert not results
     assert all(row.failed and "relative error" in row.note for row in results.missing)
