@@ -1,0 +1,17 @@
+"""The ladder of attention's backward pass.
+
+A plan is `plan(d_out, q, k, v, out, dq, dk, dv, device, lse=..., **options)`. Its arrays are (batch, heads, n, d) with
+dense rows, `lse` is a contiguous (batch, heads, n_queries), and `scale` may have any sign.
+"""
+
+from fa_course.kernels.step import Step, ladder
+
+ANY_SHAPE = {"grouped_heads", "strides", "value_size"}
+
+# fmt: off
+STEPS = ladder(
+    "attention_backward", 2,
+    Step("recomputed", 39, "weights recomputed from lse, in two passes", None, {"vectors", "async_copy"},
+         ("fp32", "fp16", "bf16"), takes=ANY_SHAPE),
+)
+# fmt: on

@@ -1,0 +1,1 @@
+"""The device functions and small kernels that the steps share."""
