@@ -18,6 +18,7 @@ _ON_FIRST_USE = {
     "Step": "kernels.step",
     "Trace": "emulator",
     "attention": "ops.attention",
+    "attention_backward": "ops.attention_backward",
     "compare": "comparison",
     "matmul": "ops.matmul",
     "softmax": "ops.softmax",

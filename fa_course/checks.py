@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -79,14 +79,14 @@ def run_check(check: Check) -> Outcome:
     return Outcome(error.within(check.tolerance), error, [str(warning.message) for warning in caught])
 
 
-def _run(operation: Operation, check: Check, inputs: Sequence[np.ndarray]) -> np.ndarray:
+def _run(operation: Operation, check: Check, inputs: Sequence[np.ndarray]) -> Any:
     # The output starts as NaN. Fresh GPU memory might still hold the right answer, from the step before.
     out = np.full(operation.output_shape(check.case), np.nan, DTYPES[check.precision])
     if backend() == "emulator":
         return dispatch.call(operation, inputs, check.step, out, **check.case.options)
     *gpu_inputs, gpu_out = map(GpuArray.from_host, (*inputs, out))
-    dispatch.call(operation, gpu_inputs, check.step, gpu_out, **check.case.options)
-    return gpu_out.to_host()
+    result = dispatch.call(operation, gpu_inputs, check.step, gpu_out, **check.case.options)
+    return tuple(part.to_host() for part in result) if isinstance(result, tuple) else gpu_out.to_host()
 
 
 def _sample_cases(operation: Operation) -> list[Case]:

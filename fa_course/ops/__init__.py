@@ -11,6 +11,7 @@ from fa_course.kernels.step import Step
 from . import dispatch
 from .accuracy import Error, Tolerance, error
 from .attention import ATTENTION
+from .attention_backward import ATTENTION_BACKWARD
 from .base import AUTO, Benchmark, Case, Operand, Operation, Peer
 from .experiments import ABLATION, TILE_SEARCH
 from .geglu import GEGLU
@@ -31,6 +32,7 @@ _OPERATIONS: list[Operation] = [
     MATMUL,
     ROPE,
     GEGLU,
+    ATTENTION_BACKWARD,
     ABLATION,
     TILE_SEARCH,
 ]

@@ -27,7 +27,11 @@ class Error(NamedTuple):
 
 
 def error(result: Any, expected: Any) -> Error:
-    """Measure a result against what was expected of it."""
+    """Measure a result against what was expected of it. Of a tuple of arrays, as of gradients, the worst counts."""
+    if isinstance(expected, tuple) and expected and all(isinstance(part, np.ndarray) for part in expected):
+        if len(result) != len(expected):
+            raise ValueError(f"result has {len(result)} parts, and expected has {len(expected)}: they must agree")
+        return Error(*map(max, zip(*map(error, result, expected), strict=True)))
     result, expected = np.asarray(result, np.float64), np.asarray(expected, np.float64)
     if result.shape != expected.shape:
         raise ValueError(f"result has shape {result.shape}, and expected has {expected.shape}: they must agree")

@@ -147,22 +147,8 @@ class Attention(Operation):
     def reference(self, *inputs: Any, **options: Any) -> Any:
         q, k, v = (np.asarray(array, np.float64) for array in inputs)
         given, options = options, self.validate(q.shape, k.shape, v.shape, **options)[1]
-        if q.ndim > 2 and q.shape[-3] != k.shape[-3]:
-            k, v = (np.repeat(array, q.shape[-3] // array.shape[-3], axis=-3) for array in (k, v))
-        seen = _band(q.shape[-2], k.shape[-2], options)
-        if "key_lengths" in options:
-            lengths = np.asarray(given["key_lengths"]).reshape((*q.shape[:-3], 1, 1, 1)[-q.ndim :])
-            seen = seen & (np.arange(k.shape[-2]) < lengths)
-        v = np.where(seen.any(axis=-2)[..., None], v, 0)  # keys that nobody sees may hold anything
-        scale = max(q.shape[-1], 1) ** -0.5 if options["scale"] is None else options["scale"]
+        scores, _, _, v = scores_of(q, k, v, given, options)
         with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
-            scores = q @ k.swapaxes(-1, -2) * scale
-            if "softcap" in options:
-                scores = options["softcap"] * np.tanh(scores / options["softcap"])
-            if "attn_mask" in options:
-                mask = np.asarray(given["attn_mask"])
-                scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask.astype(np.float64)
-            scores = np.where(seen, scores, -np.inf)
             largest = scores.max(axis=-1, keepdims=True, initial=np.finfo(np.float64).min)
             weights = np.exp(scores - largest)
             total = weights.sum(axis=-1, keepdims=True)
@@ -225,6 +211,32 @@ def dimensions(shape: Shape) -> Shape:
         f"shape is {shape}: attention takes (batch, heads, n, d), (batch, heads, nq, nk, d) or "
         "(batch, heads, kv_heads, nq, nk, d)"
     )
+
+
+def scores_of(
+    q: np.ndarray, k: np.ndarray, v: np.ndarray, given: Mapping[str, Any], options: Mapping[str, Any]
+) -> tuple[np.ndarray, Any, np.ndarray, np.ndarray]:
+    """What the softmax gets, its derivative by q . k, and k and v with a head for each of q's.
+
+    `given` are a call's options, and `options` the same once validated.
+    """
+    if q.ndim > 2 and q.shape[-3] != k.shape[-3]:
+        k, v = (np.repeat(array, q.shape[-3] // array.shape[-3], axis=-3) for array in (k, v))
+    seen = _band(q.shape[-2], k.shape[-2], options)
+    if "key_lengths" in options:
+        lengths = np.asarray(given["key_lengths"]).reshape((*q.shape[:-3], 1, 1, 1)[-q.ndim :])
+        seen = seen & (np.arange(k.shape[-2]) < lengths)
+    k, v = (np.where(seen.any(axis=-2)[..., None], array, 0) for array in (k, v))  # unseen keys may hold anything
+    slope = max(q.shape[-1], 1) ** -0.5 if options["scale"] is None else options["scale"]
+    with np.errstate(invalid="ignore", over="ignore"):
+        scores = q @ k.swapaxes(-1, -2) * slope
+        if "softcap" in options:
+            fraction = np.tanh(scores / options["softcap"])
+            scores, slope = options["softcap"] * fraction, slope * (1 - fraction**2)
+        if "attn_mask" in options:
+            mask = np.asarray(given["attn_mask"])
+            scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask.astype(np.float64)
+    return np.where(seen, scores, -np.inf), slope, k, v
 
 
 def _band(nq: int, nk: int, options: Mapping[str, Any]) -> np.ndarray:

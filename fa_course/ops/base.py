@@ -3,7 +3,6 @@
 A new ladder subclasses `Operation` and is listed in `ops/__init__.py`. Nothing else needs new code.
 """
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -72,11 +71,12 @@ class Operand(NamedTuple):
 
 class SpotCheck(NamedTuple):
     """A small part of a big problem: `reference(*(x[i] for x, i in zip(inputs, self.inputs)), **options)` is
-    `out[self.output]`."""
+    `out[self.output]`. Of several outputs, it is about the one numbered `which`."""
 
     inputs: tuple[Index, ...]
     output: Index
     options: Mapping[str, Any]
+    which: int = 0
 
 
 class Operation(ABC):
@@ -160,10 +160,11 @@ class Operation(ABC):
             raise ValueError(f"step is {name!r}, and {self.name} has no such step: use one of {', '.join(self.steps)}")
         return self.steps[name]
 
-    def expected(self, step: Step, case: Case, inputs: Sequence[np.ndarray]) -> np.ndarray:
+    def expected(self, step: Step, case: Case, inputs: Sequence[np.ndarray]) -> Any:
         """What a step should give: the ladder's result, unless it has a `reference` of its own."""
         wide = [np.asarray(array, np.float64) for array in inputs]
-        return np.asarray((step.reference or self.reference)(*wide, **case.options))
+        result = (step.reference or self.reference)(*wide, **case.options)
+        return result if isinstance(result, tuple) else np.asarray(result)
 
     def takes(self, step: Step, case: Case) -> bool:
         """Whether a step can run a case."""
@@ -181,10 +182,21 @@ class Operation(ABC):
     def output_shape(self, case: Case) -> Shape:
         return self.validate(*self.input_shapes(case.shape), **case.options)[0]
 
+    def case_arrays(self, case: Case, precision: str) -> dict[str, Spec]:
+        """The inputs and then the outputs that every call has, for a case."""
+        shapes = self.input_shapes(case.shape)
+        first, options = self.validate(*shapes, **case.options)
+        named = dict(zip(self.input_names, shapes, strict=True)) | self.output_shapes(first, shapes, options)
+        operands = (one for one in (*self.inputs, *self.outputs) if not one.keyword)
+        return {one.name: Spec(named[one.name], one.dtype or DTYPES[precision]) for one in operands}
+
+    def derive_inputs(self, case: Case, inputs: Sequence[Any], device: Device) -> list[Launch]:
+        """The launches that work out those of a benchmark's inputs which may not be random, from the others."""
+        return []
+
     def bytes_moved(self, case: Case, precision: str) -> int:
         """The least traffic that the problem needs: each input read once, and the output written once."""
-        shapes = (*self.input_shapes(case.shape), self.output_shape(case))
-        return sum(map(math.prod, shapes)) * DTYPES[precision].itemsize
+        return sum(spec.nbytes for spec in self.case_arrays(case, precision).values())
 
     def make_inputs(self, case: Case, precision: str = "fp32", seed: int = 0) -> tuple[np.ndarray, ...]:
         """Unit normal inputs, rounded to a precision."""

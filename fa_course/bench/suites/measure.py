@@ -61,12 +61,11 @@ def compile_ahead(heats: Sequence[Heat]) -> None:
 def _wake_peers(heat: Heat) -> None:
     """Libraries load and compile on their first call with a shape, which can take longer than all its rounds."""
     operation = ops.operation(heat.ladder)
-    shapes = operation.input_shapes(heat.case.shape)
     for entry in heat.entries:
         if entry.kind == "peer" and operation.bytes_moved(heat.case, entry.precision) < stopwatch.free_bytes() / 8:
             with suppress(Exception), contenders.torch_ready() as torch:  # a refusal is noted when it is measured
-                dtype = getattr(torch, DTYPES[entry.precision].name)
-                inputs = (torch.zeros(shape, dtype=dtype, device="cuda:0") for shape in shapes)
+                specs = map(operation.case_arrays(heat.case, entry.precision).__getitem__, operation.input_names)
+                inputs = (torch.zeros(s.shape, dtype=getattr(torch, s.dtype.name), device="cuda:0") for s in specs)
                 _peer(operation, entry).run(*inputs, **heat.case.options)
     contenders.release_torch_memory()
 

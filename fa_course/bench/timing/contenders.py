@@ -7,7 +7,7 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 
 from fa_course.ops import Error, Peer
-from fa_course.runtime import GpuArray, Plan, interop
+from fa_course.runtime import Plan, interop
 
 from . import stopwatch
 from .stopwatch import GraphStopwatch, Queue, Replay
@@ -101,7 +101,7 @@ def capture_torch(queue: Queue, calls: int) -> Replay:
 def try_peer(peer: Peer, workload: Workload) -> Trial:
     """Run a peer on the steps' inputs, and measure its error and its memory."""
     with torch_ready() as torch:
-        inputs = [[interop.as_tensor(array) for array in arrays[:-1]] for arrays in workload.sets]
+        inputs = [[interop.as_tensor(array) for array in arrays[: workload.n_inputs]] for arrays in workload.sets]
         outputs: dict[int, Any] = {}
 
         def queue(number: int) -> None:
@@ -114,10 +114,11 @@ def try_peer(peer: Peer, workload: Workload) -> Trial:
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_stats().get("requested_bytes.all.current", 0)
         first_ms = stopwatch.elapsed_ms(partial(queue, 0))
-        extra_bytes = torch.cuda.memory_stats().get("requested_bytes.all.peak", 0) - before - workload.out.nbytes
-        out = interop.take("out", outputs.pop(0).contiguous())
-        assert isinstance(out, GpuArray)
-        return Trial(GraphStopwatch(queue, capture_torch), first_ms, workload.error_of(out), max(extra_bytes, 0))
+        peak = torch.cuda.memory_stats().get("requested_bytes.all.peak", 0)
+        extra_bytes = peak - before - sum(array.nbytes for array in workload.outputs)
+        results = result if isinstance(result := outputs.pop(0), tuple) else (result,)
+        found: list[Any] = [interop.take("out", tensor.contiguous()) for tensor in results]
+        return Trial(GraphStopwatch(queue, capture_torch), first_ms, workload.error_of(*found), max(extra_bytes, 0))
 
 
 def release_torch_memory() -> None:

@@ -45,10 +45,20 @@ class Workload:
     def __init__(self, operation: Operation, case: Case, precision: str, device: Device) -> None:
         self.operation, self.case, self.precision, self.device = operation, case, precision, device
         copies = timing.copies_to_rotate(operation.bytes_moved(case, precision), device.l2_bytes)
-        shapes = (*operation.input_shapes(case.shape), operation.output_shape(case))
-        columns = [rotated(shape, DTYPES[precision], copies, seed) for seed, shape in enumerate(shapes)]
+        specs = operation.case_arrays(case, precision).values()
+        columns = [rotated(spec.shape, spec.dtype, copies, seed) for seed, spec in enumerate(specs)]
         self.sets = [tuple(map(self._laid_out, arrays)) for arrays in zip(*columns, strict=True)]
         self.count = GpuArray.empty((1,), np.uint64)
+        self.n_inputs = len(operation.input_names)
+        for arrays in self.sets:
+            if launches := operation.derive_inputs(case, arrays[: self.n_inputs], device):
+                stopwatch.run(*launches)
+                stopwatch.call("cuStreamSynchronize", stopwatch.stream())  # before their workspace is freed
+
+    @property
+    def outputs(self) -> tuple[GpuArray, ...]:
+        """Those of the first set, which is the one that is checked."""
+        return self.sets[0][self.n_inputs :]
 
     def _laid_out(self, array: GpuArray) -> GpuArray:
         strides = self.operation.strides(self.case, array.shape, array.dtype.itemsize)
@@ -56,8 +66,7 @@ class Workload:
 
     @property
     def out(self) -> GpuArray:
-        """The output of the first set, which is the one that is checked."""
-        return self.sets[0][-1]
+        return self.outputs[0]
 
     def bind(self, plan: Plan) -> list[list[Launch]]:
         """A plan's launches on each set. They share one workspace."""
@@ -67,33 +76,37 @@ class Workload:
 
     def poison(self, *others: GpuArray) -> None:
         """Fill the output with NaN, so that an element that is never written cannot pass."""
-        for array in (self.out, *others):
+        for array in (*self.outputs, *others):
             array.fill_bytes(255, stopwatch.stream())
 
     @cached_property
-    def expected(self) -> list[tuple[Any, np.ndarray]]:
-        """Where the output is checked, and the float64 values that belong there."""
-        found = []
+    def expected(self) -> list[list[tuple[Any, np.ndarray]]]:
+        """For each output: where it is checked, and the float64 values that belong there."""
+        found: list[list[tuple[Any, np.ndarray]]] = [[] for _ in self.outputs]
         for check in self.operation.spot_checks(self.case):
-            parts = [fetch(array[index]) for array, index in zip(self.sets[0][:-1], check.inputs, strict=True)]
-            found.append((check.output, self.operation.reference(*parts, **check.options)))
+            parts = [fetch(array[index]) for array, index in zip(self.sets[0], check.inputs, strict=False)]
+            values = self.operation.reference(*parts, **check.options)
+            found[check.which].append((check.output, values[check.which] if isinstance(values, tuple) else values))
         return found
 
-    def scan(self, out: GpuArray) -> None:
+    def scan(self, out: GpuArray, which: int = 0) -> None:
         """Refuse a result that has any NaN or infinity."""
-        if out.shape != self.out.shape:
-            raise WrongResult(f"its result has shape {out.shape}, and not {self.out.shape}")
+        if out.shape != self.outputs[which].shape:
+            raise WrongResult(f"its result has shape {out.shape}, and not {self.outputs[which].shape}")
         self.count.fill_bytes(0, stopwatch.stream())
         elements = GpuArray(out.pointer, (out.size,), out.dtype)  # in whichever order they lie
         stopwatch.run(probes.striding(probes.count_nonfinite, elements, self.count))
         if bad := int(self.count.to_host()[0]):
             raise WrongResult(f"{bad:,} of its {out.size:,} results are NaN, infinite or never written")
 
-    def error_of(self, out: GpuArray) -> Error:
-        """Compare parts of a result with float64, after a scan of all of it."""
-        self.scan(out)
-        got = np.concatenate([fetch(out[index]).ravel() for index, _ in self.expected])
-        return error(got, np.concatenate([values.ravel() for _, values in self.expected]))
+    def error_of(self, *results: GpuArray) -> Error:
+        """Compare parts of each result with float64, after a scan of all of it. The worst counts."""
+        got, wanted = [], []
+        for which, (out, spots) in enumerate(zip(results, self.expected, strict=True)):
+            self.scan(out, which)
+            got.append(np.concatenate([fetch(out[index]).ravel() for index, _ in spots]))
+            wanted.append(np.concatenate([values.ravel() for _, values in spots]))
+        return error(got, tuple(wanted))
 
     def check(self, step: Step) -> Error:
         """The error of the first set's output, which must be within the operation's tolerance.
@@ -102,7 +115,7 @@ class Workload:
         """
         case = self.case
         if step.reference is None:
-            found = self.error_of(self.out)
+            found = self.error_of(*self.outputs)
         else:
             self.scan(self.out)
             case = sizing.small(self.operation, case)
