@@ -9,6 +9,7 @@ from numba import cuda, float32, float64, int32
 from numba.types import float16
 
 from fa_course.hardware import Array, Kernel, exp2, load16, load_a, load_b, mma, store16, unroll, view
+from fa_course.hardware.hopper import WARPGROUP, accumulator, finish_product, proxy_fence, start_product
 
 REPEATS = 8  # in a turn of each loop, so that its counter and branch cost little
 CHAINS = 4
@@ -190,6 +191,31 @@ def chain_of_products(x: Array, turns: int) -> None:
             mma(sums, a, b)
     for e in unroll(range(8)):
         x[1024 + 8 * cuda.laneid + e] = sums[e]
+
+
+@cache
+def warpgroup_products(columns: int, depth: int, pending: int) -> Kernel:
+    """Each warpgroup multiplies the same two tiles of random numbers again and again."""
+    a_shape, b_shape = (1, 64, 64), (-(-columns // 64), depth, 64)
+    size = 64 * 64 + math.prod(b_shape)
+
+    @cuda.jit(launch_bounds=(2 * WARPGROUP, 1))
+    def kernel(x: Array, turns: int) -> None:
+        shared, sums = cuda.shared.array(size, float16, alignment=1024), accumulator(columns)
+        for i in range(cuda.threadIdx.x, size, cuda.blockDim.x):
+            shared[i] = x[i]
+        proxy_fence()
+        cuda.syncthreads()
+        a, b = view(shared, 0, a_shape), view(shared, 64 * 64, b_shape)
+        start_product(sums, a, b, False)
+        for _turn in range(turns):
+            start_product(sums, a, b, True)
+            finish_product(sums, pending)
+        finish_product(sums, 0)
+        if sums[0] == float32(1e30):
+            x[0] = sums[1]
+
+    return kernel
 
 
 @cuda.jit

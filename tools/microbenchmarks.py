@@ -9,7 +9,7 @@ A reading is the nanoseconds that one unit of work takes, with what that unit is
 import argparse
 import json
 import statistics
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache
 from multiprocessing import get_context
@@ -26,8 +26,10 @@ from fa_course.kernels.step import Launch
 from fa_course.paths import data_dir
 from fa_course.runtime import GpuArray, compiler
 
+FILE = data_dir() / "estimate" / "microbenchmarks.json"
 BIG = 2**28  # float32 elements: 1 GiB
 THREADS = 256
+FAMILIES = ("starts", "dram", "caches", "latencies", "arithmetic", "atomics", "warpgroups")
 
 
 class Probe(NamedTuple):
@@ -51,9 +53,9 @@ class Bench:
         host = np.ascontiguousarray(values, dtype)
         return GpuArray.from_host(host) if self.real else GpuArray.placeholder(host.shape, dtype)
 
-    def probes(self) -> Iterator[Probe]:
-        for family in (self.starts, self.dram, self.caches, self.latencies, self.arithmetic, self.atomics):
-            yield from family()
+    def probes(self, families: Sequence[str] = FAMILIES) -> Iterator[Probe]:
+        for family in families:
+            yield from getattr(self, family)()
 
     def starts(self) -> Iterator[Probe]:
         yield Probe("launch", "an empty launch in a graph", 1, Launch(micro.nothing, 1, 32, 0, (self.x, 0)))
@@ -140,6 +142,12 @@ class Bench:
             unit = "a call and multiply-add that wait for the ones before"
             yield Probe(f"{title}_latency", unit, 1024 * micro.REPEATS, launch)
 
+    def warpgroups(self) -> Iterator[Probe]:
+        launch = Launch(micro.warpgroup_products(256, 64, 1), self.sms, 256, 0, (self.x, 4096))
+        yield Probe("warpgroup_product", "a 64 x 256 x 16 product, on each multiprocessor", 4096 * 4 * 2, launch)
+        launch = Launch(micro.warpgroup_products(8, 16, 0), 1, 128, 0, (self.x, 4096))
+        yield Probe("warpgroup_latency", "a 64 x 8 x 16 product, from its start to its finish", 4096, launch)
+
     def atomics(self) -> Iterator[Probe]:
         thread = np.arange(self.full * THREADS)
         random = np.random.default_rng(0).integers(0, 2**20, len(thread))
@@ -193,15 +201,16 @@ def _compile(number: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--compile-only", action="store_true")
-    parser.add_argument("--out", type=Path, default=data_dir() / "estimate" / "microbenchmarks.json")
+    parser.add_argument("--only", nargs="+", choices=FAMILIES, help="renew just these, and keep the other readings")
+    parser.add_argument("--out", type=Path, default=FILE)
     arguments = parser.parse_args()
     if arguments.compile_only:
         kernels = {(p.launch.kernel, compiler.signature_of(p.launch.args)): n for n, p in enumerate(_planned())}
         with ProcessPoolExecutor(8, get_context("spawn")) as pool:
             list(pool.map(_compile, kernels.values()))
         return
-    environment, readings = peaks.environment(), {}
-    for probe in Bench(gpu_device(0), real=True).probes():
+    environment, readings = peaks.environment(), json.loads(FILE.read_bytes())["readings"] if arguments.only else {}
+    for probe in Bench(gpu_device(0), real=True).probes(arguments.only or FAMILIES):
         readings[probe.name] = {"ns": float(f"{nanoseconds(probe):.4g}"), "for": probe.unit}
         print(probe.name, readings[probe.name]["ns"], flush=True)
     head = {"gpu": environment.gpu, "date": environment.date, "versions": environment.versions}

@@ -188,9 +188,12 @@ class Launch:
         batches = blocks if self.program.hopper_primitives else -(-blocks // max(most, 1))
         return -(-blocks // batches)
 
-    def _run_batch(self, threads: Threads) -> None:
+    def _new_batch(self, threads: Threads) -> Batch:
         parts = threads, self.layout, self.recorder
-        batch = Block(*parts, self.hopper, self.serial) if self.program.hopper_primitives else Batch(*parts)
+        return Block(*parts, self.hopper, self.serial) if self.program.hopper_primitives else Batch(*parts)
+
+    def _run_batch(self, threads: Threads) -> None:
+        batch = self._new_batch(threads)
         for observer in self.observers:
             observer(batch)
         self.namespace.update(threads=threads, batch=batch, memo=threads.memo.apply)

@@ -30,6 +30,8 @@ class Demands:
         self.known: dict[tuple[Key, str, str], Cost] = {}
 
     def of(self, node: Node) -> Cost:
+        if node.op == "product":
+            return self.gpu.product(*node.bounds)
         if node.site is None:
             return self.gpu.cost(node.op, node.dtype, self.fastmath)
         key = node.site, node.op, node.dtype

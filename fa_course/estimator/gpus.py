@@ -84,6 +84,14 @@ class Gpu:
     def barrier(self, warps: float) -> float:
         return float(np.interp(warps, (1, 8, 32), [self.time(f"barrier_of_{n}") for n in (32, 256, 1024)]))
 
+    def product(self, columns: float, shared_bytes: float) -> Cost:
+        """A warp's quarter of a warpgroup's product of depth 16."""
+        tensor, reading_tiles = (
+            2 * 64 * columns * 16 * self.device.multiprocessors / self.sheet("tensor_tflops") / 1000,
+            shared_bytes / 128 * 4 * self.issue,
+        )
+        return Cost({ISSUE: 2 * self.issue, TENSOR: tensor / 4, L1: reading_tiles / 4}, 4 * self.time("mma_latency"))
+
     @cache  # noqa: B019
     def cost(self, op: str, dtype: str, fastmath: bool) -> Cost:
         time, issue, plain = self.time, self.issue, self.time("fma_float32_latency")

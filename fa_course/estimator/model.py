@@ -19,6 +19,7 @@ RESOURCES = (DRAM, L2, L1, ISSUE, FP32, FP64, SPECIAL, TENSOR, ATOMICS, STARTS)
 # Within a group the same work passes through each resource, so only the slowest counts.
 GROUPS = ((DRAM, L2, ATOMICS, STARTS), (L1,), (ISSUE, FP32, FP64, SPECIAL, TENSOR))
 MOST_REGISTERS = 255
+WARPGROUP_WARPS = 4
 
 
 @dataclass(frozen=True)
@@ -42,12 +43,13 @@ class BlockTime:
     alone: float
     lines: dict[str, Counter[int]]  # the share of each line of the translated code in each floor
     amounts: Counter[str]  # instructions, bytes and the like
+    streams: float  # warpgroups that go at their own pace, or 1 if the block's warps go together
 
     def wave(self, blocks: float) -> float:
         """So many blocks on one multiprocessor: as long as one alone, until they have to queue for a resource."""
-        p = sharpness()
-        queues = sum(max(self.holds[resource] for resource in group) ** p for group in GROUPS)
-        return (self.alone**p + (blocks**p - 1) * queues) ** (1 / p) if blocks else 0
+        p, streams = sharpness(), self.streams
+        queues = sum((max(self.holds[resource] for resource in group) / streams) ** p for group in GROUPS)
+        return (self.alone**p + ((blocks * streams) ** p - 1) * queues) ** (1 / p) if blocks else 0
 
 
 class Model:
@@ -100,14 +102,16 @@ class Model:
         warps = {node: frequency[node.scope][1] * node.count for node in self.nodes}
         demands = Demands(gpu, block, traffic, warps, self.in_use, sample.fastmath)
 
-        time = BlockTime(Counter(), 0, defaultdict(Counter), Counter())
+        products = [frequency[node.scope] for node in self.nodes if node.op == "product"]
+        streams = max([1, *(in_warps / runs / WARPGROUP_WARPS for runs, in_warps in products if runs)])
+        time = BlockTime(Counter(), 0, defaultdict(Counter), Counter(), streams)
         for node in self.nodes:
             for resource, held in demands.of(node).holds.items():
                 time.lines[resource][node.line] += held * node.count * frequency[node.scope][1]  # type: ignore[assignment]
         for resource, lines in time.lines.items():
             time.holds[resource] = lines.total()
         time.holds[STARTS] = gpu.block_start(sample.threads)  # type: ignore[assignment]
-        timeline = Timeline(demands, frequency)
+        timeline = Timeline(demands, frequency, WARPGROUP_WARPS if products else self.warps)
         time.alone = timeline.total(sample.code.body) + gpu.block_change
         for node, waited in timeline.waits.items():
             time.lines[LATENCY][node.line] += waited

@@ -4,6 +4,7 @@ import numpy as np
 
 from .code.graph import Loop, Node
 
+PRODUCTS = ("mma", "product")  # their parts are counted, one by one
 SPARE = 12  # for addresses and the insides of library functions
 
 
@@ -27,7 +28,7 @@ def registers(body: Loop) -> int:
                 until = position if born[source] < position else ends[node.loops[-1]]
             else:
                 until = ends[outer] if outer else position
-            while source.op == "part" and source.inputs and source.inputs[0].op != "mma":
+            while source.op == "part" and source.inputs and source.inputs[0].op not in PRODUCTS:
                 if source.inputs[0].op == "load" and source.inputs[0].words > 1:
                     source = source.inputs[0]
                     break
@@ -36,7 +37,7 @@ def registers(body: Loop) -> int:
             last[source] = max(last[source], until)
     change = np.zeros(len(order) + 2)
     for node, until in last.items():
-        words = 1 if node.op == "part" else 0 if node.op == "mma" else node.words
+        words = 1 if node.op == "part" else 0 if node.op in PRODUCTS else node.words
         change[born[node]] += words
         change[until] -= words
     return int(change.cumsum().max()) + SPARE

@@ -53,13 +53,23 @@ def length_of(loop: ast.For) -> str | None:
     return ast.unparse(args[ast.unparse(loop.iter.func) == "batch.turns"]) if args else None
 
 
+def exit_of(loop: ast.For) -> int | None:
+    """Where in a `while` loop's body the threads leave whose condition is false. None for `while True`."""
+    for place, node in enumerate(loop.body):
+        match node:
+            case ast.Assign([target], ast.Call(ast.Attribute(ast.Name("m"), "split"))):
+                if "leaving" in ast.unparse(target):
+                    return place
+    return None
+
+
 def comparison_of(loop: ast.For) -> ast.Call | None:
     """A `while` loop's condition, if it is `memo(lt, a, b)` or the like, and reads no memory."""
     for node in loop.body:
         match node:
-            case ast.Assign(
-                value=ast.Call(ast.Attribute(ast.Name("m"), "split"), [ast.Call(ast.Name("memo")) as test])
-            ):
+            case ast.Assign(value=ast.Call(ast.Attribute(ast.Name("m"), "split"), [test])):
+                if not isinstance(test, ast.Call) or ast.unparse(test.func) != "memo":
+                    return None
                 reads = any(isinstance(part, ast.Name) and part.id == "m" for part in ast.walk(test))
                 is_exit = "leaving" in ast.unparse(node.targets[0])
                 return test if is_exit and not reads and ast.unparse(test.args[0]) in (*ORDERINGS, "ne") else None

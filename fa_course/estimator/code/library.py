@@ -14,6 +14,7 @@ from fa_course.emulator.translate.program import Program
 from .arrays import Cells, Index, Memories, Ref
 from .control import Control
 from .graph import translated_line
+from .hopper import Hopper
 from .values import Real, Sum, Symbol, binary, dtype_of, kind_of, nodes_of, operation, symbol
 
 INTEGER_NAMES = {
@@ -87,6 +88,11 @@ class Library:
         return (result + 2**63) % 2**64 - 2**63 if type(result) is int else result
 
     def call(self, name: str, real: Callable[..., Any], *args: Any) -> Any:
+        if name == "load_word":
+            site, mask, array, index = args
+            return array.but(dtype=np.dtype(np.uint32)).load_wide(site, mask, index, 1)[0]
+        if name == "round_pair":
+            return self._small(operation(self.graph, "max", "int", args[2:], 1, name), 2**32 - 1)
         if not has_symbol(args):
             return real(*args)
         graph, first = self.graph, args[0]
@@ -167,11 +173,15 @@ class Library:
         return symbol(self.graph, node)
 
 
-class Batch:
+class Batch(Hopper):
     """Stands in for the emulator's `Batch`, and for its `copies`."""
 
     def __init__(self, memories: Memories) -> None:
-        self.memories, self.graph, self.copies = memories, memories.graph, self
+        super().__init__(memories)
+        self.copies = self
+
+    def name_fields(self, items: Index, *_: Any) -> Index:
+        return items
 
     def shared(self, start: int, shape: Index, dtype: np.dtype) -> Ref:
         return Ref(self.memories, "shared", "", dtype, shape, start)

@@ -103,7 +103,8 @@ def _threads(graph: Graph) -> SimpleNamespace:
     """Numba's positions are signed, and the compiler is not told that they are never negative."""
     names = "thread_index", "block_index", "block", "grid"
     positions = {name: tuple(symbol(graph, graph.given(*kind_of(np.int32))) for _ in "xyz") for name in names}
-    return SimpleNamespace(**positions, lane=symbol(graph, graph.given(*kind_of(np.int32))), exit=lambda *_: None)
+    lane = symbol(graph, graph.given(*kind_of(np.int32)))
+    return SimpleNamespace(**positions, lane=lane, size=1, exit=lambda *_: None)
 
 
 def _parameter(memories: Memories, name: str, value: Any) -> Any:

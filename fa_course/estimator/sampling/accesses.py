@@ -79,6 +79,21 @@ class SampledSite(Site):
     found: dict[tuple[Key, str], Accesses]
     widths: dict[Key, int]
 
+    def _counts(self, key: Key, array: str) -> Accesses:
+        return self.found.get((key, array)) or self.found.setdefault((key, array), Accesses())
+
+    def record_tile(self, array: str, kind: str, size: int) -> None:
+        """The copy engine moves so many bytes, in whole lines and past L1."""
+        sampler: Any = self.recorder.budget
+        sampler.operations += 40
+        counts, moved = self._counts((self.number, "global", kind), array), sampler.share * size
+        counts.requests += sampler.share
+        counts.bytes += moved
+        counts.sectors += moved / SECTOR
+        counts.lines += moved / LINE
+        counts.wavefronts += moved / LINE
+        counts.gaps[:, -1] += moved / SECTOR
+
     def record(self, array: Any, kind: str, mask: Mask, place: Place, width: int) -> None:
         sampler: Any = self.recorder.budget
         space, share = array.space, sampler.share
@@ -86,8 +101,7 @@ class SampledSite(Site):
         if space == "constant":
             return
         key = self.number, space, kind
-        name = array.name if space == "global" else ""
-        counts = self.found.get((key, name)) or self.found.setdefault((key, name), Accesses())
+        counts = self._counts(key, array.name if space == "global" else "")
         counts.requests += share * mask.warps
         counts.lanes += share * mask.count
         counts.bytes += share * mask.count * width

@@ -20,6 +20,7 @@ from fa_course.runtime.layout import View
 from .. import translated
 from . import turns
 from .accesses import Accesses, Key, SampledSite
+from .hopper import UnorderedBlock
 from .memory import Sectors, Unchecked, made_up
 
 LAUNCH_WORK = 2_500_000  # the emulator's operations, after which no finer sample is begun
@@ -68,7 +69,9 @@ class SampledLaunch(Launch):
             return empty
 
         super().__init__(tracer, grid, block, dynamic_bytes, with_arrays(args, stand_in))
-        self.budget = self.recorder.budget = self.sampler = turns.Sampler(self.tallies)
+        # The copy engine shares no sectors between turns, so a few turns say enough.
+        loop_work = turns.LOOP_WORK // (20 if self.program.hopper_primitives else 1)
+        self.budget = self.recorder.budget = self.sampler = turns.Sampler(self.tallies, loop_work)
         self.namespace.update(budget=self.sampler, tally=turns.tally, LocalArray=_Zeroed)
         self.observers.append(_adapt)
         self.work = 0
@@ -79,6 +82,9 @@ class SampledLaunch(Launch):
 
     def is_placeholder(self, name: str) -> bool:
         return isinstance(self.originals[id(self.arrays[name])], View)
+
+    def _new_batch(self, threads: Threads) -> Batch:
+        return (UnorderedBlock if self.program.hopper_primitives else Batch)(threads, self.layout, self.recorder)
 
     def _value(self, batch: Batch, name: str, value: Any) -> Any:
         if not isinstance(value, ndarray):

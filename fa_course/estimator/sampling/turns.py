@@ -1,9 +1,10 @@
 """Which turns of a long loop are run, and how many turns each of them stands for."""
 
 import ast
+import itertools
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,15 +20,17 @@ from ..translated import expression, statement
 RUNS_SHIFT = 2 * WARPS_SHIFT  # a tally holds lanes, warps and, above those, how often its statement ran
 LOOP_WORK = 60_000  # the emulator's operations that a loop may take, all its turns together
 BLOCK_WORK = 6_000_000
+COSTLY_TURN = 2_000  # operations, from which it pays to find a `while` loop's length by trying its condition
+MOST_PROBES = 4_096
 STRETCH = 16  # neighbouring turns, so that those that share a sector are seen together
 
 
 class Sampler(Budget):
     """Takes the place of the emulator's budget. `weight` times what is counted now stands for the whole block."""
 
-    def __init__(self, tallies: list[int]) -> None:
+    def __init__(self, tallies: list[int], loop_work: int) -> None:
         super().__init__(None)
-        self.tallies = tallies
+        self.tallies, self.loop_work = tallies, loop_work
         self.begin()
 
     def begin(self) -> None:
@@ -60,7 +63,7 @@ class Sampler(Budget):
         yield from self.rest(1, int(turns), self.operations - started + 1, exact)
 
     def rest(self, first: int, count: int, cost: int, exact: bool) -> Iterator[int]:
-        affordable = LOOP_WORK // cost
+        affordable = self.loop_work // cost
         if not exact:  # it may end early, as a search does
             head = min(count, first + max(1, min(affordable, 4 * STRETCH)))
             yield from range(first, head)
@@ -102,6 +105,7 @@ class While:
         self.history: list[tuple[Any, ...]] = []  # the counters at the top of the first turns
         self.gaps: list[Any] = []  # how far each thread was from the end
         self.skipped = 0
+        self.probing = self.goes_on = False  # a probe runs just the condition, and leaves its answer here
 
     def __iter__(self) -> Iterator["While"]:
         sampler = self.sampler
@@ -109,18 +113,35 @@ class While:
         for _ in range(4):
             started = sampler.operations
             yield self
-        if count := self._length():
-            for following in sampler.rest(turn + 1, count, sampler.operations - started + 1, True):
-                self.skipped, turn = following - turn - 1, following
-                yield self
-        self.skipped = 0
-        while True:
+        cost, count = sampler.operations - started + 1, self._length()
+        if not count and cost > COSTLY_TURN and self._steps(*zip(*self.history, strict=True)):
+            probes = yield from self._probe()
+            count, turn = (4 + probes) * (probes < MOST_PROBES), turn + probes
+        for following in itertools.chain(sampler.rest(4, count, cost, True), itertools.count(max(count, 4))):
             sampler.check()
+            self.skipped, turn = following - turn - 1, following
             yield self
 
-    def move(self, *counters: Any) -> tuple[Any, ...]:
+    def _probe(self) -> Generator["While", None, int]:
+        """Move the counters on until the condition fails. Returns by how many turns."""
+        share, self.probing = self.sampler.share, True
+        self.sampler.weigh(0)
+        for probes in range(MOST_PROBES + 1):
+            self.skipped = min(probes, 1)
+            yield self
+            if not self.goes_on:
+                break
+        self.sampler.weigh(share)
+        self.probing = False
+        return probes
+
+    def probed(self, mask: Mask, condition: Any) -> None:
+        self.goes_on = mask.split(condition)[0] is not None
+
+    def move(self, mask: Mask, *counters: Any) -> tuple[Any, ...]:
         if len(self.history) < 4:
             self.history.append(counters)
+            self.lanes = mask.lanes
         if not self.skipped:
             return counters
         return tuple(now + self.skipped * (b - a) for now, a, b in zip(counters, *self.history[2:], strict=True))
@@ -129,20 +150,22 @@ class While:
         if len(self.gaps) < 4:
             gap = a - b if compare in (operator.gt, operator.ge) else abs(b - a) if compare is operator.ne else b - a
             self.gaps.append(gap + (compare in (operator.le, operator.ge)))
-            self.lanes = mask.lanes
         return mask.memo.apply(compare, a, b)
 
-    def _length(self) -> int:
-        def active(value: Any) -> ndarray:
-            return np.broadcast_to(value, self.lanes.shape)[self.lanes]
+    def _active(self, value: Any) -> ndarray:
+        return np.broadcast_to(value, self.lanes.shape)[self.lanes]
 
-        series = [self.gaps, *zip(*self.history, strict=True)]
-        if len(self.gaps) < 4 or not all(isinstance(value, int | ndarray) for one in series for value in one):
-            return 0
-        steps = [np.diff([active(value) for value in one], axis=0) for one in series]
-        if any(step.dtype.kind != "i" or (step != step[0]).any() for step in steps) or (steps[0] >= 0).any():
-            return 0
-        return int((-(active(self.gaps[0]) // steps[0][0])).max())
+    def _steps(self, *series: Sequence[Any]) -> list[ndarray]:
+        """By how much each series moves on every turn. Nothing, unless all are integers that move steadily."""
+        if not all(isinstance(value, int | ndarray) for one in series for value in one):
+            return []
+        steps = [np.diff([self._active(value) for value in one], axis=0) for one in series]
+        steady = all(step.dtype.kind == "i" and (step == step[0]).all() for step in steps)
+        return [step[0] for step in steps] if steady else []
+
+    def _length(self) -> int:
+        steps = self._steps(self.gaps, *zip(*self.history, strict=True)) if len(self.gaps) == 4 else []
+        return int((-(self._active(self.gaps[0]) // steps[0])).max()) if steps and (steps[0] < 0).all() else 0
 
 
 class Rewriter(ast.NodeTransformer):
@@ -164,11 +187,16 @@ class Rewriter(ast.NodeTransformer):
             return node
         name = f"loop{node.lineno}"
         node.target, node.iter = ast.Name(name, ast.Store()), expression("budget.until()", node)
+        if (place := translated.exit_of(node)) is None:
+            return node
+        condition = node.body[place].value.args[0]  # type: ignore[attr-defined]
+        read = translated.variables(*node.body[: place + 1], context=ast.Load)
+        listed = "".join(f"{counter}, " for counter in sorted(set(read) & set(translated.variables(*node.body))))
+        probe = statement(f"if {name}.probing: {name}.probed(m, {ast.unparse(condition)}); continue", node.body[place])
         if test := translated.comparison_of(node):
-            counters = set(translated.variables(test, context=ast.Load)) & set(translated.variables(*node.body))
-            listed = "".join(f"{counter}, " for counter in sorted(counters))
-            node.body.insert(0, statement(f"({listed}) = {name}.move({listed})", node))
             test.func, test.args = expression(f"{name}.test", node), [ast.Name("m", ast.Load()), *test.args]
+        node.body.insert(place, probe)
+        node.body.insert(0, statement(f"({listed}) = {name}.move(m, {listed})", node))
         return node
 
 
