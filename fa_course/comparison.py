@@ -124,6 +124,9 @@ class Comparison:
             yield f"Compiled for {report.architecture}{', as recorded' * report.recorded}."
         if lacking := [c.step.name for c in self.columns if c.right and c.report is not None and not c.report]:
             yield f"Registers of {', '.join(lacking)}: they take NVIDIA's compiler. See `fa-course doctor`."
+        for column in self.columns:
+            if column.estimate and column.step.own:
+                yield f"To try in {column.step.name}: {column.estimate.advice}"
         yield from [f"Times: {self.times.caption}."] * bool(self.times)
         yield from self.times.notes
         yield from (f"No time for {row.name}: {row.note}." for row in self.times.missing)

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from types import FunctionType
 from typing import Any
@@ -37,7 +38,7 @@ class Estimator:
 
     def _estimate(self, configuration: Any, *args: Any) -> Estimate:
         found = estimate_launch(self.kernel, configuration, args, self.gpu)
-        return Estimate(found.kernel, self.gpu.name, self.gpu.checked, (found,))
+        return Estimate(found.kernel, self.gpu.name, self.gpu.checked, (found,), self.gpu.bandwidths)
 
 
 def estimate(
@@ -75,7 +76,7 @@ def _of_step(step: Step, gpu: Gpu, shape: Any, precision: str | None, options: d
     plan = prepare_case(ops.operation(step.ladder), step, case, precision or step.precision, gpu.device)
     if plan.fallback:
         raise CannotEstimate(f"step {step.name!r} does not run there: {plan.fallback[0]}")
-    return estimate_plan(plan, gpu)
+    return replace(estimate_plan(plan, gpu), case=(case.shape, tuple(sorted(options.items()))))
 
 
 def placeholder(shape: Any, dtype: Any = np.float32) -> Buffer:

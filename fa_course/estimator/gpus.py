@@ -73,6 +73,12 @@ class Gpu:
         return reading("dram_copy") / 1024 * self.slower("dram_gbs")
 
     @property
+    def bandwidths(self) -> dict[str, float]:
+        """GB/s, for the whole GPU."""
+        line = 128 * self.device.multiprocessors
+        return {DRAM: 1 / self.dram_byte, L2: line / self.time("l2_read_every_4_bytes"), L1: line / (4 * self.issue)}
+
+    @property
     def block_change(self) -> float:
         """From the end of one block to the start of the next in its place: what is left of a lone copying block."""
         moving = 2048 / 1024 * reading("dram_copy") * EMULATED.multiprocessors

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fa_course.table import Cell, Row, Table
 
@@ -58,6 +58,8 @@ class Estimate:
     gpu: str
     checked: bool  # whether estimates for this GPU have been held against measured times
     launches: tuple[LaunchEstimate, ...]
+    bandwidths: dict[str, float]  # GB/s, of each level of that GPU's memory hierarchy
+    case: tuple[Any, ...] = ((), ())  # a step's shape and options, as in a `Measurement`
 
     @property
     def milliseconds(self) -> float:

@@ -18,9 +18,12 @@ from .launches import estimate_launch
 from .result import Estimate, LaunchEstimate
 from .sampling.blocks import with_arrays
 
+CONSTANTS = ("microbenchmarks.json", "data_sheets.json")
+
 
 def estimate_plan(plan: Plan, gpu: Gpu) -> Estimate:
-    return Estimate(plan.step.name, gpu.name, gpu.checked, tuple(_kept(launch, gpu) for launch in plan.launches))
+    launches = tuple(_kept(launch, gpu) for launch in plan.launches)
+    return Estimate(plan.step.name, gpu.name, gpu.checked, launches, gpu.bandwidths)
 
 
 def _kept(launch: Launch, gpu: Gpu) -> LaunchEstimate:
@@ -62,5 +65,5 @@ def _filled(buffer: Buffer) -> object:
 @cache
 def _version() -> str:
     """Changes with the model and with its constants."""
-    files = sorted([*Path(__file__).parent.rglob("*.py"), *(data_dir() / "estimate").glob("*.json")])
+    files = sorted([*Path(__file__).parent.rglob("*.py"), *(data_dir() / "estimate" / name for name in CONSTANTS)])
     return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()

@@ -32,17 +32,17 @@ class Exercise:
         self.name = task.name
 
     def check(self, kernel: Kernel, *, launch: LaunchRule | None = None) -> Verdict:
-        """Try a kernel on the emulator, and show and return the verdict. With a GPU, time a right answer too.
+        """Try a kernel on the emulator, and show and return the verdict. A right answer is also timed, or estimated.
 
         `launch` replaces the exercise's own: a function from the sizes to `(grid, block)`, or to
         `(grid, block, shared_bytes)`. A wrong kernel never raises.
         """
         verdict = self._judge(self._task, kernel, launch)
         has_rival = self._task.timed and (self._task.solution or self._task.step)
-        if verdict.kind in ("passed", *RIGHT_BUT_COSTLY) and has_rival and backend() == "gpu":
-            from .timing import compare
+        if verdict.kind in ("passed", *RIGHT_BUT_COSTLY) and has_rival and not official:
+            from . import estimating, timing
 
-            verdict.timing = compare(self._task, kernel, launch)
+            verdict.timing = (timing if backend() == "gpu" else estimating).compare(self._task, kernel, launch)
         verdict.show()
         return verdict
 

@@ -20,10 +20,10 @@ LaunchRule = Callable[..., Any] | tuple[Any, ...]
 class Trial:
     def __init__(self, task: Task, sizes: Sizes, seed: int) -> None:
         self.task, self.sizes, self.seed = task, sizes, seed
-        self.originals = _as_tuple(task.inputs(task.generator(seed), **sizes))
+        self.originals = as_tuple(task.inputs(task.generator(seed), **sizes))
         self.inputs = [value.copy() if isinstance(value, np.ndarray) else value for value in self.originals]
         with np.errstate(all="ignore"):
-            self.expected = [np.atleast_1d(array) for array in _as_tuple(task.spec(*map(_widened, self.originals)))]
+            self.expected = [np.atleast_1d(array) for array in as_tuple(task.spec(*map(_widened, self.originals)))]
         dtypes = task.out_dtype if isinstance(task.out_dtype, tuple) else [task.out_dtype] * len(self.expected)
         self.outputs = [self._fresh(a.shape, np.dtype(dtype)) for a, dtype in zip(self.expected, dtypes, strict=True)]
         self.args = [*self.inputs, *self.outputs]
@@ -35,11 +35,7 @@ class Trial:
         return [np.shape(arg) for arg in self.args]
 
     def configuration(self, launch: LaunchRule) -> tuple[Any, ...]:
-        """What goes between a launch's square brackets."""
-        given = call_with_sizes(launch, self.sizes) if callable(launch) else launch
-        if not isinstance(given, tuple | list) or not 2 <= len(given) <= 4:
-            raise ValueError(f"it gave {given!r}, not (grid, block)")
-        return given[0], given[1], 0, given[-1] if len(given) > 2 else 0
+        return configuration_of(launch, self.sizes)
 
     def fault(self, names: Sequence[str], trace: Trace | None = None) -> Verdict | None:
         """The first thing wrong with the arguments after a launch. `names` are the kernel's parameters."""
@@ -103,6 +99,14 @@ class Trial:
         return Verdict("wrong", message, _pattern(out.astype(np.float64), expected, wrong))
 
 
+def configuration_of(launch: LaunchRule, sizes: Sizes) -> tuple[Any, ...]:
+    """What goes between a launch's square brackets."""
+    given = call_with_sizes(launch, sizes) if callable(launch) else launch
+    if not isinstance(given, tuple | list) or not 2 <= len(given) <= 4:
+        raise ValueError(f"it gave {given!r}, not (grid, block)")
+    return given[0], given[1], 0, given[-1] if len(given) > 2 else 0
+
+
 def _pattern(out: np.ndarray, expected: np.ndarray, wrong: np.ndarray) -> str:
     """Advice from how the values are wrong."""
     with np.errstate(all="ignore"):
@@ -120,7 +124,7 @@ def _pattern(out: np.ndarray, expected: np.ndarray, wrong: np.ndarray) -> str:
     return "Follow the threads that compute that element. `print` works in a kernel, and what it prints is shown here."
 
 
-def _as_tuple(values: Any) -> tuple[Any, ...]:
+def as_tuple(values: Any) -> tuple[Any, ...]:
     return tuple(values) if isinstance(values, tuple | list) else (values,)
 
 

@@ -39,7 +39,7 @@ class Verdict:
         kind: "passed", or the reason for failing; docs/exercises.md lists them.
         cause: where `kind` is "shape", how the kernel failed on that shape. Otherwise the same as `kind`.
         trace: of the launch that failed, or else of the example. None if the emulator stopped the launch.
-        timing: a sentence, if the kernel was timed on a GPU.
+        timing: a sentence, if the kernel was timed on a GPU, or its time estimated without one.
     """
 
     kind: str

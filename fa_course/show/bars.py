@@ -2,9 +2,11 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from matplotlib.axes import Axes
+from matplotlib.colors import to_hex
 
 from fa_course.bench.results.rows import Measurement, Results
 from fa_course.kernels.step import Step
@@ -37,19 +39,19 @@ def times(results: Results, step: Step | str | None = None, *, title: str = "") 
     baseline = measured.predecessor(results, name)
     twice = name and baseline and len({row.precision for row in results.filter(baseline)}) > 1
     rival = f"{baseline} in the same precision" if twice else baseline
-    gains = [_gain(rows, name, baseline) for rows in groups]
+    gains = [_gain(replace(results, measurements=tuple(rows)), name, baseline) for rows in groups]
     headline = f"{name} is {gains[0]} than {rival}" if len(groups) == 1 and gains[0] else "Time for one call"
     canvas = new_figure(title or literal(headline), 0.55 + 0.65 * len(groups) + BAR_INCHES * sum(sizes))
     axes = canvas.subplots(len(groups), squeeze=False, height_ratios=sizes)[:, 0]
     for ax, rows, gain in zip(axes, groups, gains, strict=True):
         fills = [colour(measured.role(row, results, name)) for row in rows]
         _bars(ax, rows, [row.ms for row in rows], fills, [measured.label(row, results) for row in rows], name)
-        whiskers = [[row.ms - min(row.rounds) for row in rows], [max(row.rounds) - row.ms for row in rows]]
-        ax.errorbar([row.ms for row in rows], range(len(rows)), xerr=whiskers, fmt="none", color=INK, lw=0.9, capsize=2)
-        notes = [f"{number(row.ms)} ms" + (f", {gain}" if gain and row.name == name else "") for row in rows]
+        _whiskers(ax, rows)
+        notes = [f"{row.about}{number(row.ms)} ms" + (f", {gain}" if gain and row.name == name else "") for row in rows]
         _annotate(ax, [max(row.rounds) for row in rows], notes, [row.name == name for row in rows])
         ax.set_title(measured.problem(rows), color=MUTED, size=9)
-    axes[-1].set_xlabel("time (ms), with the range over the rounds; shorter is faster")
+    ranges = ", with the range over the rounds" * any(not row.about for row in results)
+    axes[-1].set_xlabel(f"time (ms){ranges}; shorter is faster")
     return measured.finish(canvas, results, alt)
 
 
@@ -75,7 +77,7 @@ def ladder(results: Results, step: Step | str | None = None, *, title: str = "")
     ax = canvas.add_subplot()
     labels = [measured.label(row, results) for row in rows]
     _bars(ax, rows, rates, [colour(measured.role(row, results, name)) for row in rows], labels, name)
-    notes = [f"{number(rate)}  ({number(row.ms)} ms)" for row, rate in zip(rows, rates, strict=True)]
+    notes = [f"{r.about}{number(rate)}  ({r.about}{number(r.ms)} ms)" for r, rate in zip(rows, rates, strict=True)]
     limits = _ceilings(ax, rows, max(rates))
     _annotate(ax, rates, notes, [row.name == name for row in rows], max(limits, default=0) * 1.03)
     _lessons(ax, rows)
@@ -92,9 +94,18 @@ def _lessons(ax: Axes, rows: Sequence[Measurement]) -> None:
     side.spines[:].set_visible(False)
 
 
-def _gain(rows: Sequence[Measurement], step: str | None, baseline: str | None) -> str:
-    both = Results.of(rows)
+def _whiskers(ax: Axes, rows: Sequence[Measurement]) -> None:
+    if timed := {position: row for position, row in enumerate(rows) if not row.about}:
+        spans = [[r.ms - min(r.rounds) for r in timed.values()], [max(r.rounds) - r.ms for r in timed.values()]]
+        ax.errorbar(
+            [row.ms for row in timed.values()], list(timed), xerr=spans, fmt="none", color=INK, lw=0.9, capsize=2
+        )
+
+
+def _gain(both: Results, step: str | None, baseline: str | None) -> str:
     if step is None or baseline is None or step not in both or baseline not in both:
+        return ""
+    if not both.speedups(step, baseline):  # an estimate, and a time with no estimate beside it
         return ""
     ratio = both.speedup(step, baseline)
     estimated = any(row.origin == "estimated" for row in both.filter(step, baseline))
@@ -109,6 +120,9 @@ def _bars(
     for row, bar, tick in zip(rows, bars, ax.get_yticklabels(), strict=True):
         if row.stale:
             bar.set(hatch="////", edgecolor="white", linewidth=0)
+        if row.about:
+            shade = bar.get_facecolor()
+            bar.set(facecolor=colour(to_hex(shade), 0.12), edgecolor=shade, linewidth=1.4, linestyle=(0, (3, 1.5)))
         if row.name == step:
             tick.set_fontweight("bold")
     ax.set_ylim(len(rows) - 0.4, -0.6)

@@ -38,7 +38,7 @@ def checked(results: Results | Measurement) -> Results:
         clashes = row.own and row.name in packaged
         return replace(row, name=row.name + YOURS, label=row.label or row.name) if clashes else row
 
-    return Results.of(map(apart, (*results, *results.missing)), results.notes)
+    return replace(Results.of(map(apart, (*results, *results.missing)), results.notes), beside=results.beside)
 
 
 def step_name(results: Results, step: Step | str | None) -> str | None:
@@ -103,6 +103,8 @@ def series_label(rows: Sequence[Measurement], results: Results) -> str:
     shown = next((row for row in rows if row.stale), rows[-1])
     if len({row.label for row in rows}) > 1:
         shown = replace(shown, label=shown.name)
+    if len({row.about for row in rows}) > 1:  # each figure then says what it is
+        return literal(shown.label or shown.name)
     return label(shown, results)
 
 
@@ -169,7 +171,8 @@ def log_ticks(axis: Axis, decades: float) -> None:
 def finish(canvas: Figure, results: Results, alt: str, caption: str = "") -> Picture:
     """Say under a plot where its times came from and what has none, and show it."""
     lines = textwrap.wrap(f"{caption or results.caption}.", 130)
-    lines += [line for reason in _reasons(results)[:3] for line in textwrap.wrap(reason, 130)]
+    known_error = results.notes * any(row.about for row in results)
+    lines += [line for reason in (*_reasons(results)[:3], *known_error) for line in textwrap.wrap(reason, 130)]
     footnote(canvas, lines, colour("waste") if results.stale else MUTED)
     return Picture(canvas, alt).show()
 

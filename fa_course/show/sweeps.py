@@ -76,10 +76,10 @@ def sweep(
     decades = math.log10(max(values) / min(values)) if min(values) > 0 else 0
     lines = {}
     for ax, (heading, points) in zip(axes, panels.items(), strict=False):
-        for series in dict.fromkeys((row.name, row.precision) for row, _ in points):
-            own = [(row, value) for row, value in points if (row.name, row.precision) == series]
-            label = measured.series_label([row for row in rows if (row.name, row.precision) == series], results)
-            lines[series] = _line(ax, own, x, looks[series], label)
+        for series in dict.fromkeys(_series(row) for row, _ in points):
+            own = [(row, value) for row, value in points if _series(row) == series]
+            label = measured.series_label([row for row in rows if _series(row) == series], results)
+            lines[series] = _line(ax, own, x, looks[series[:2]], label)
         _x_axis(ax, sorted({measured.shape_axis(x, row) for row, _ in points}), x_label, columns)
         ax.set_title(heading if len(panels) > 1 else measured.problem(rows), color=MUTED, size=9)
         if against is not None:
@@ -126,12 +126,12 @@ def heat_map(
         return measured.no_times(results, alt)
     rows = [row for row, _ in points]
     xs, ys = (sorted({measured.shape_axis(axis, row) for row in rows}) for axis in (x, y))
-    grid = np.full((len(ys), len(xs)), np.nan)
+    grid, about = np.full((len(ys), len(xs)), np.nan), {}
     for row, each in points:
         cell = ys.index(measured.shape_axis(y, row)), xs.index(measured.shape_axis(x, row))
         if not np.isnan(grid[cell]):
             raise ValueError(f"{row.name} has several rows for one cell: pick some with results.filter(...)")
-        grid[cell] = each
+        grid[cell], about[cell] = each, row.about
     heading = title or f"{measured.series_label(rows, results)}: {plotted.label}"
     canvas = new_figure(heading, 1.35 + 0.42 * max(len(ys), 3))
     ax = canvas.add_subplot(xlabel=x_label or measured.axis_label(x, rows[0]))
@@ -143,7 +143,7 @@ def heat_map(
         norm = LogNorm(1 / reach, reach)
     image = ax.imshow(grid, cmap=colours, norm=norm, aspect="auto", origin="lower")
     for (i, j), each in np.ndenumerate(grid):
-        text = "no time" if np.isnan(each) else number(each) + "×" * (against is not None)
+        text = "no time" if np.isnan(each) else about[i, j] + number(each) + "×" * (against is not None)
         ink = MUTED if np.isnan(each) else ink_on(colours(norm(each)))
         ax.text(j, i, text, size=9, color=ink, ha="center", va="center_baseline")
     ax.set_xticks(range(len(xs)), [f"{size:g}" for size in xs])
@@ -153,6 +153,11 @@ def heat_map(
     if against is not None:
         measured.log_ticks(bar.ax.yaxis, 2 * math.log10(reach))
     return measured.finish(canvas, results, alt)
+
+
+def _series(row: Measurement) -> tuple[str, str, str]:
+    """A kernel's estimates get a line apart from its times."""
+    return row.name, row.precision, row.about
 
 
 def _quantity(results: Results, y: Quantity, against: Step | str | None, per: ShapeAxis | None) -> _Plotted:
@@ -238,7 +243,8 @@ def _line(ax: Axes, points: Points, x: ShapeAxis, look: dict[str, Any], label: s
     points = sorted(points, key=lambda point: measured.shape_axis(x, point[0]))
     rows = [row for row, _ in points]
     xs, ys = [measured.shape_axis(x, row) for row in rows], [value for _, value in points]
-    fill = "white" if any(row.stale for row in rows) else look["color"]
+    fill = "white" if any(row.stale or row.about for row in rows) else look["color"]
+    look = look | {"linestyle": ":"} if rows[0].about else look
     label = label.replace(", ", ",\n", 1) if len(label) > 24 else label
     return ax.plot(xs, ys, label=label, markerfacecolor=fill, clip_on=False, **look)[0]
 

@@ -129,6 +129,11 @@ class Measurement:
         return statistics.median(self.rounds) if self.rounds else NO_TIME
 
     @property
+    def about(self) -> str:
+        """What stands before the row's figures in a table or a plot: "~" for an estimate."""
+        return "~" * (self.origin == "estimated")
+
+    @property
     def spread(self) -> float:
         """The slowest round less the fastest, as a fraction of the median."""
         return (max(self.rounds) - min(self.rounds)) / self.ms if len(self.rounds) > 1 else math.nan

@@ -43,7 +43,8 @@ def of_results(results: Any) -> Table:
         "error": lambda row: _format("{:.1e}", row.error),
         "extra MiB": lambda row: _figure((row.extra_bytes or 0) / 2**20),
     }
-    columns = {title: [cell(row) for row in rows] for title, cell in (labels | figures).items()}
+    columns = {title: [cell(row) for row in rows] for title, cell in labels.items()}
+    columns |= {title: [(text := cell(row)) and row.about + text for row in rows] for title, cell in figures.items()}
     columns = {title: cells for title, cells in columns.items() if any(cells)}
     subject = f"{rows[0].ladder} {problem(rows[0])}".strip() + ". " if rows and not several_cases else ""
     cells = list(zip(*columns.values(), strict=True))

@@ -36,7 +36,7 @@ def look_up(heats: Sequence[Heat], records: Results, alike: bool = False) -> Res
     with progress(len(heats)) as bar:
         for heat, entries in zip(heats, lacking, strict=True):
             bar.describe(f"estimating {heat.ladder} {heat.case.shape}")
-            estimates = _estimated(heat, records) if entries else {}
+            estimates = _estimated(heat if alike else with_predecessors(heat), records) if entries else {}
             whole = bool(entries) and (alike or any(entry.own for entry in entries))
             for entry in heat.entries:
                 if entry in entries or whole:
@@ -58,7 +58,7 @@ def estimate_of(heat: Heat, entry: Entry) -> Estimate:
 
 
 def _estimated(heat: Heat, records: Results) -> dict[Entry, Measurement]:
-    rows = {entry: _row(heat, entry, records) for entry in with_predecessors(heat).entries}
+    rows = {entry: _row(heat, entry, records) for entry in heat.entries}
     for entry, row in rows.items():
         earlier = [other for other in rows.values() if other.name == row.predecessor and other.rounds]
         if earlier and row.rounds:
