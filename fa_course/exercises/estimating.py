@@ -55,7 +55,7 @@ def _spec_shapes(task: Task, inputs: tuple[Any, ...]) -> Shapes:
 
 
 def _output_shapes(task: Task, inputs: tuple[Any, ...]) -> Shapes:
-    """At full size the spec can take gigabytes. An axis is spared it by matching an input's axis in every small case."""
+    """At full size the spec can take gigabytes. So an axis is matched to an input's, by the small cases."""
     small = [_inputs(task, sizes) for sizes in task.cases]
     *axes, full = ([size for value in arrays for size in np.shape(value)] for arrays in (*small, inputs))
     # An axis that never changed is a constant only if the small cases have varied every size that the full one has.

@@ -96,8 +96,8 @@ def _by_step(estimates: Sequence[Any], results: Results, traces: Any) -> dict[st
         rows = results.filter(str(measured.step_name(results, estimate.name)))
         if other := [row.case for row in rows if row.case != estimate.case]:
             raise ValueError(
-                f"{estimate.name} was estimated at {estimate.case[0]}, and has a time at {other[0][0]}: give fa.estimate "
-                "the same shape and options, or pick one with results.filter(shape=...)"
+                f"{estimate.name} was estimated at {estimate.case[0]}, and has a time at {other[0][0]}: "
+                "give fa.estimate the same shape and options, or pick one with results.filter(shape=...)"
             )
     return {estimate.name: estimate for estimate in estimates}
 

@@ -50,7 +50,7 @@ class Hopper:
         return node
 
     def _product(self, site: int, mask: Any, acc: Ref, a: Ref, b: Ref, add: Any, depth: Any = None) -> None:
-        """One instruction for every 16 of the depth. `bounds` holds its columns, and the bytes of tiles that it reads."""
+        """One instruction for every 16 of the depth. `bounds` holds its columns and its bytes of tiles."""
         depth, count, in_words = b.shape[1] if depth is None else depth, acc.shape[0], len(a.shape) == 1
         if isinstance(depth, Symbol):
             raise ValueError("the depth of a product is not a constant")
