@@ -15,6 +15,7 @@ from fa_course.emulator.machine.local import LocalArray
 from fa_course.emulator.machine.masks import Mask
 from fa_course.emulator.machine.memory import Label, raw_bytes
 from fa_course.emulator.machine.threads import BLOCK_BITS, Dim3, Threads
+from fa_course.hardware.hopper import TensorMap
 from fa_course.runtime.layout import View
 
 from .. import translated
@@ -63,8 +64,10 @@ class SampledLaunch(Launch):
     def __init__(self, tracer: Tracer, grid: Dim3, block: Dim3, dynamic_bytes: int, args: tuple[Any, ...]) -> None:
         self.originals: dict[int, ndarray | View] = {}
 
+        mapped = {id(arg.array) for arg in args if isinstance(arg, TensorMap)}  # these need dense rows
+
         def stand_in(array: ndarray | View) -> ndarray:
-            empty = np.broadcast_to(np.zeros((), array.dtype), array.shape)
+            empty = np.broadcast_to(np.zeros(array.shape[-1] if id(array) in mapped else (), array.dtype), array.shape)
             self.originals[id(empty)] = array
             return empty
 
