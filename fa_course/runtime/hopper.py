@@ -53,9 +53,10 @@ def encode_map(shape: Shape, strides: Shape, itemsize: int, pointer: int, rows: 
     api = driver.api()
     outer = [stride if n > 1 else ALIGNMENT for n, stride in zip(shape[:-1], strides, strict=False)]
     box = [LINE // itemsize, rows, *[1] * (len(shape) - 2)]
+    element = "FLOAT32" if itemsize == 4 else f"UINT{8 * itemsize}"  # a copy moves bits; only add_tile_out reads them
     found: Any = driver.call(
         "cuTensorMapEncodeTiled",
-        getattr(api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * itemsize}"),  # it only moves bits
+        getattr(api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{element}"),
         len(shape),
         pointer,
         [*map(api.cuuint64_t, reversed(shape))],

@@ -125,6 +125,15 @@ def _copy_tile_out(t: Expressions, tensor_map: Value, corner: Value, tile: Value
 
 
 @primitive
+def _add_tile_out(t: Expressions, tensor_map: Value, corner: Value, tile: Value) -> Value:
+    if array_kind(tile).dtype != "float32":
+        raise unsupported(f"add_tile_out takes a tile of float32, not {tile.kind}.")
+    place = _in_map(t, tensor_map, corner, tile)
+    t.program.written |= tensor_map.kind.origins
+    return _call(t, "engine.copy_out", place, _tile(tile), True)
+
+
+@primitive
 def _wait_tiles_out(t: Expressions) -> Value:
     return Value("batch.engine.wait_out(m)", NONE)
 
@@ -176,6 +185,12 @@ def _start_product(t: Expressions, acc: Value, a: Value, b: Value, add: Value) -
 @primitive
 def _start_product_transposed(t: Expressions, acc: Value, a: Value, b: Value, add: Value, depth: Value) -> Value:
     return _call(t, "products.start", _operands(t, acc, a, b, add), t.integer(depth))
+
+
+@primitive
+def _start_product_left_transposed(t: Expressions, acc: Value, a: Value, b: Value, add: Value) -> Value:
+    _tile(a)
+    return _call(t, "products.start", _operands(t, acc, a, b, add), None, True)
 
 
 @primitive

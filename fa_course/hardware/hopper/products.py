@@ -87,18 +87,18 @@ def _descriptor(context: Any, builder: Any, kind: Any, value: Any, step: Any, al
     return builder.or_(builder.zext(builder.add(builder.lshr(start, I32(4)), ahead), I64), I64(SWIZZLED_ROWS))
 
 
-def _instruction(primitive: str, transposed: bool, acc: Any, a: Any, b: Any) -> Any:
+def _instruction(primitive: str, transposed: bool, acc: Any, a: Any, b: Any, left_transposed: bool = False) -> Any:
     if not isinstance(acc, Accumulator):
         raise TypingError(f"{primitive} takes its sums from accumulator(columns), not {acc}")
     require_tile(primitive, b)
     in_words = isinstance(a, types.Array) and (a.ndim, a.dtype) == (1, types.uint32)
-    if not in_words:
+    if left_transposed or not in_words:
         require_tile(primitive, a)
     if b.dtype.bitwidth != 16 or not (in_words or a.dtype == b.dtype):
         raise TypingError(f"{primitive} multiplies float16 or bfloat16 tiles of one type, not {a} and {b}")
     element = "F16" if b.dtype == types.float16 else "BF16"
     name = f"MMA_64x{acc.columns}x16_F32{element}{element}_{'RS' if in_words else 'SS'}"
-    operation = f"{name}<Major::K, Major::{'K' if transposed else 'MN'}>"
+    operation = f"{name}<Major::{'MN' if left_transposed else 'K'}, Major::{'K' if transposed else 'MN'}>"
     call = f"from_words<{operation}>((float*)a, (uint32_t*)b" if in_words else f"from_shared<{operation}>((float*)a, b"
 
     def codegen(context: Any, builder: Any, sig: Any, args: Any) -> None:
@@ -106,7 +106,7 @@ def _instruction(primitive: str, transposed: bool, acc: Any, a: Any, b: Any) -> 
         if in_words:
             left = llvm.pointer(context, builder, (a, types.int32), (args[1], builder.mul(step, I32(4))))
         else:
-            left = _descriptor(context, builder, a, args[1], step, True)
+            left = _descriptor(context, builder, a, args[1], step, not left_transposed)
         sums, right = (
             llvm.slots(context, builder, acc, args[0], 1)[0],
             _descriptor(context, builder, b, args[2], step, transposed),
@@ -126,6 +126,11 @@ def _multiply(typingctx: Any, acc: Any, a: Any, b: Any, step: Any, add: Any) -> 
 @intrinsic
 def _multiply_transposed(typingctx: Any, acc: Any, a: Any, b: Any, step: Any, add: Any) -> Any:
     return _instruction("start_product_transposed", True, acc, a, b)
+
+
+@intrinsic
+def _multiply_left_transposed(typingctx: Any, acc: Any, a: Any, b: Any, step: Any, add: Any) -> Any:
+    return _instruction("start_product_left_transposed", False, acc, a, b, True)
 
 
 def _around(acc: Any, before: str, after: str) -> Any:
@@ -200,6 +205,15 @@ def start_product_transposed(acc: Any, a: Any, b: Any, add: bool, depth: int) ->
     _open(acc)
     for step in unroll(range(depth // DEPTH)):
         _multiply_transposed(acc, a, b, step, add or step > 0)
+    _close()
+
+
+@cuda.jit(device=True, forceinline=True)
+def start_product_left_transposed(acc: Any, a: Any, b: Any, add: bool) -> None:
+    """`start_product` for `a[:, :64].T @ b`. Both are swizzled tiles, with as many rows."""
+    _open(acc)
+    for step in unroll(range(b.shape[1] // DEPTH)):
+        _multiply_left_transposed(acc, a, b, step, add or step > 0)
     _close()
 
 

@@ -126,6 +126,14 @@ def _strip_out(typingctx: Any, tile: Any, strip: Any, tensor_map: Any, corner: A
     return _copy_strip("copy_tile_out", call, tile, tensor_map, corner)
 
 
+@intrinsic
+def _strip_added(typingctx: Any, tile: Any, strip: Any, tensor_map: Any, corner: Any) -> Any:
+    if getattr(tile, "dtype", None) != types.float32:
+        raise TypingError(f"add_tile_out takes a tile of float32, not {tile}")
+    call = "cp_reduce_async_bulk_tensor(space_global, space_shared, op_add, b, at, a); cp_async_bulk_commit_group()"
+    return _copy_strip("add_tile_out", call, tile, tensor_map, corner)
+
+
 @cuda.jit(device=True, forceinline=True)
 def copy_tile_in(tile: Any, tensor_map: Any, corner: tuple, barriers: Any, index: Any) -> None:
     """One thread starts filling a swizzled tile from `array[corner]` on. What lies outside the array reads as zero.
@@ -144,6 +152,13 @@ def copy_tile_out(tensor_map: Any, corner: tuple, tile: Any) -> None:
     """
     for strip in unroll(range(len(tile))):
         _strip_out(tile, strip, tensor_map, corner)
+
+
+@cuda.jit(device=True, forceinline=True)
+def add_tile_out(tensor_map: Any, corner: tuple, tile: Any) -> None:
+    """`copy_tile_out`, except that each float32 is added atomically to the one that is there."""
+    for strip in unroll(range(len(tile))):
+        _strip_added(tile, strip, tensor_map, corner)
 
 
 @intrinsic

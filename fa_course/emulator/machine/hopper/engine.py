@@ -71,7 +71,7 @@ class Engine:
                 self.watch.fill(lines, deed)
                 self.latest[deed.column] = thread, deed
 
-    def copy_out(self, site: Site, mask: Mask, tensor_map: Map, corner: Index, view: View) -> None:
+    def copy_out(self, site: Site, mask: Mask, tensor_map: Map, corner: Index, view: View, add: bool = False) -> None:
         calls, threads = self.roles.here(), np.flatnonzero(mask.lanes).tolist()
         first = tile_of(view, mask, threads[0])  # the tiles that a role's warps send together are one event
         self.sent |= dict.fromkeys(threads, self.log.add("copy out", first.array.name if threads[1:] else first.name))
@@ -84,7 +84,7 @@ class Engine:
             self.watch.read(site, thread, clock, tile.lines(thread), f"starts a copy out of `{tile.name}`", deed)
             if box is not None:
                 tile.require_written(thread, "starts a copy out of", box.rows, box.columns)
-                self._use_global(site, thread, box, tile.load()[box.rows, box.columns].copy().view(np.uint8))
+                self._use_global(site, thread, box, tile.load()[box.rows, box.columns].copy().view(np.uint8), add)
             self.latest[column] = thread, deed
 
     def wait_out(self, mask: Mask) -> None:
@@ -142,8 +142,8 @@ class Engine:
             site.count(f"{family}_{kind}_sectors", sectors, array.name)
         return Box(array, slice(top - row, bottom - row), slice(left - column, right - column), addresses, width)
 
-    def _use_global(self, site: Site, thread: int, box: Box, data: ndarray | None) -> None:
-        """Show the race detector each row as an access by the thread, and write `data` if there is any."""
+    def _use_global(self, site: Site, thread: int, box: Box, data: ndarray | None, add: bool = False) -> None:
+        """Show the race detector each row as an access by the thread, and write or add `data` if there is any."""
         threads, memory, rows = self.threads, box.array.memory, len(box.addresses)
         if data is not None and not memory.data.flags.writeable:
             message = f"the kernel writes to `{box.array.name}`, which is read-only."
@@ -151,9 +151,14 @@ class Engine:
         if memory.shadow is None:
             return
         time = threads.time if data is None else shadow.IN_FLIGHT  # nothing in a kernel waits until it has arrived
+        stamp, verb = time << shadow.TIME_SHIFT, "reads" if data is None else "writes"
+        if add and data is not None:
+            runs = np.lib.stride_tricks.sliding_window_view(memory.data, box.width, writeable=True)
+            runs[box.addresses] = (runs[box.addresses].view(np.float32) + data.view(np.float32)).view(np.uint8)
+            stamp, verb, data = threads.time << shadow.TIME_SHIFT | 1 << shadow.ATOMIC_SHIFT, "adds to", data[:, :0]
         access = (
             memory.shadow, memory.crowd, 0, box.addresses, np.ones(rows, bool), memory.shift, box.width >> memory.shift,
-            time << shadow.TIME_SHIFT | site.stamp, False, threads.identities[[thread] * rows],
+            stamp | site.stamp, False, threads.identities[[thread] * rows],
             threads.clocks[[thread >> 5] * rows], threads.met[[thread] * rows], threads.fences,
         )  # fmt: skip
         problem, row, stamp = (
@@ -161,6 +166,4 @@ class Engine:
         )
         if problem:
             addresses = np.full(threads.size, box.addresses[row])
-            raise races.explain(
-                box.array, site, "reads" if data is None else "writes", addresses, problem, thread, stamp
-            )
+            raise races.explain(box.array, site, verb, addresses, problem, thread, stamp)

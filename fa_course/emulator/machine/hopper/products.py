@@ -156,17 +156,22 @@ class Products:
         self._same(mask, primitive, tile.array.offsets)
         return tile
 
-    def start(self, site: Site, mask: Mask, acc: Any, a: Any, b: View, add: Any, depth: Any = None) -> None:
-        """`depth` is given for a product with the transpose of `b`."""
+    def start(
+        self, site: Site, mask: Mask, acc: Any, a: Any, b: View, add: Any, depth: Any = None, by_columns: bool = False
+    ) -> None:
+        """`depth` is given for a product with the transpose of `b`, and `by_columns` for one with that of `a`."""
         transposed = depth is not None
-        primitive, first = "start_product" + "_transposed" * transposed, int(mask.lanes.argmax())
+        primitive, first = (
+            "start_product" + "_left" * by_columns + "_transposed" * (transposed or by_columns),
+            int(mask.lanes.argmax()),
+        )
         acc, columns = one_array(acc, first), 2 * at(acc.shape[0], first)
         right = self._tile(mask, primitive, b)
         left = self._tile(mask, primitive, a) if len(a.shape) == 3 else None
         add, depth = self._same(mask, primitive, add), self._same(mask, primitive, depth) if transposed else right.rows
         self.log.mark()
         group = whole_group(self.roles, site, mask, primitive, right[1:], left and left[1:], add, depth)
-        self._require_sizes(first, left or one_array(a, first), right, columns, depth, transposed)
+        self._require_sizes(first, left or one_array(a, first), right, columns, depth, transposed, by_columns)
 
         members, calls = np.flatnonzero(mask.lanes), self.roles.here()
         self.barriers.in_step.add(group)
@@ -174,10 +179,12 @@ class Products:
         column, text = self.clocks.column(("products", group)), f"warpgroup {group}'s product into `{acc.name}`"
         deed = Deed(column, int(self.started[first]), text, calls, REUSE_FIX)
         right = right.part(0, columns, depth) if transposed else right.part(0, depth, columns)
-        self._read_tiles(site, members, left, right, depth, deed)
+        self._read_tiles(site, members, left, right, depth, deed, by_columns)
 
         if left is None:
             rows = as_matrix(self._take_words(site, mask, members, one_array(a, first), depth, deed, right.array.dtype))
+        elif by_columns:
+            rows = _operand(first, left.part(0, depth, PRODUCT_ROWS), PRODUCT_ROWS).T[members[::2] % WARPGROUP // 2]
         else:
             rows = _operand(first, left.part(first % WARPGROUP // 2, len(members) // 2, depth), depth)
         matrix = _operand(first, right, depth).T if transposed else _operand(first, right, columns)
@@ -194,7 +201,9 @@ class Products:
             if left is not None:
                 site.count("product_shared_bytes", 2 * PRODUCT_ROWS * depth, left.array.name)
 
-    def _require_sizes(self, thread: int, a: Any, b: Tile, columns: int, depth: int, transposed: bool) -> None:
+    def _require_sizes(
+        self, thread: int, a: Any, b: Tile, columns: int, depth: int, transposed: bool, by_columns: bool
+    ) -> None:
         if depth <= 0 or depth % DEPTH:
             deed = f"starts a product whose depth is {depth}."
             raise self.threads.error(
@@ -202,7 +211,7 @@ class Products:
             )
         needs = [(b, (columns, depth) if transposed else (depth, columns))]
         if isinstance(a, Tile):
-            needs.append((a, (PRODUCT_ROWS, depth)))
+            needs.append((a, (depth, PRODUCT_ROWS) if by_columns else (PRODUCT_ROWS, depth)))
         elif at(a.shape[0], thread) < depth // 4:
             deed = f"starts a product of depth {depth} from `{a.name}`, which has {at(a.shape[0], thread)} words."
             raise self.threads.error("out_of_bounds", thread, deed, f"It takes {depth // 4}: four for every {DEPTH}.")
@@ -218,11 +227,14 @@ class Products:
             self.clocks.share(warp)
             yield warp
 
-    def _read_tiles(self, site: Site, members: ndarray, a: Tile | None, b: Tile, depth: int, deed: Deed) -> None:
-        """Each warp reads all of `b`, and its own rows of `a`."""
+    def _read_tiles(
+        self, site: Site, members: ndarray, a: Tile | None, b: Tile, depth: int, deed: Deed, by_columns: bool
+    ) -> None:
+        """Each warp reads all of `b`, and its own rows or columns of `a`."""
         for warp in self._warps(members):
             thread = int(warp[0])
-            for tile in (b,) if a is None else (a.part(thread % WARPGROUP // 2, 16, depth), b):
+            mine = (0, depth, PRODUCT_ROWS) if by_columns else (thread % WARPGROUP // 2, 16, depth)
+            for tile in (b,) if a is None else (a.part(*mine), b):
                 doing = f"starts a product from `{tile.name}`"
                 self.watch.read(site, thread, self.clocks.table[thread], tile.lines(thread), doing, deed)
 
