@@ -13,5 +13,7 @@ STEPS = ladder(
     "attention_backward", 2,
     Step("recomputed", 39, "weights recomputed from lse, in two passes", None, {"vectors", "async_copy"},
          ("fp32", "fp16", "bf16"), takes=ANY_SHAPE),
+    Step("hopper", 41, "the copy engine and wgmma; it adds up dQ too", "recomputed", {"tensor_copies", "wgmma"},
+         ("fp16", "bf16"), "recomputed", requires={"hopper"}, takes=ANY_SHAPE),
 )
 # fmt: on
