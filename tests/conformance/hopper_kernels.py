@@ -26,7 +26,8 @@ ROWS, TILE_BYTES = 16, 2 * 16 * h.LINE
 
 
 @cache
-def copy_kernel(dtype):
+def copy_kernel(dtype, add=False):
+    send = h.add_tile_out if add else h.copy_tile_out
     line = h.LINE // dtype.itemsize
 
     @cuda.jit
@@ -44,7 +45,7 @@ def copy_kernel(dtype):
         for i in range(cuda.threadIdx.x, len(raw), 32):
             raw[i] = words[i]
         if cuda.threadIdx.x == 0:
-            h.copy_tile_out(target, target_corner, tile)
+            send(target, target_corner, tile)
             h.wait_tiles_out()
 
     return there_and_back
@@ -58,6 +59,12 @@ def copy_case(precision, corner, target_corner, columns):
     source_map, target_map = (h.TensorMap(array[:, :, :columns], ROWS) for array in (source, target))
     args = source_map, corner, target_map, target_corner, raw
     return Launch(copy_kernel(dtype), 1, 32, TILE_BYTES + 8, args), (raw, target)
+
+
+def add_case():
+    source, target = (np.arange(2 * 40 * 136, dtype=np.float32).reshape(2, 40, 136) * n for n in (1, 3))
+    args = h.TensorMap(source, ROWS), (0, 3, 8), h.TensorMap(target, ROWS), (1, 33, 104), np.zeros(1024, np.uint32)
+    return Launch(copy_kernel(source.dtype, True), 3, 32, TILE_BYTES + 8, args), (target,)
 
 
 @cache
@@ -101,6 +108,8 @@ def product_kernel(dtype, width):
             words[w] = h.round_pair(a, acc[2 * w % len(acc)] * float32(3), acc[(2 * w + 1) % len(acc)] * float32(3))
         h.start_product(acc, words, b, True)
         keep(out[3], acc)
+        h.start_product_left_transposed(acc, a[1:, 32:64], b, False)
+        keep(out[4], acc)
 
     return every_form, 2 * end + 8
 
@@ -109,7 +118,7 @@ def product_case(precision, width):
     dtype, rng = DTYPES[precision], np.random.RandomState(width)
     shapes = (128, 128), (32, width), (width, 128)
     maps = [h.TensorMap(rng.randint(-9, 10, shape).astype(dtype), shape[0]) for shape in shapes]
-    out = np.zeros((4, 128, width // 2), np.float32)
+    out = np.zeros((5, 128, width // 2), np.float32)
     kernel, shared_bytes = product_kernel(dtype, width)
     return Launch(kernel, 1, 128, shared_bytes, (*maps, out)), (out,)
 
@@ -158,6 +167,7 @@ CASES = {
     **{f"copy {p} {name}": partial(copy_case, p, *how) for p in DTYPES for name, how in CORNERS.items()},
     **{f"products fp16 {width}": partial(product_case, "fp16", width) for width in WIDTHS},
     "products bf16 64": partial(product_case, "bf16", 64),
+    "three blocks add": add_case,
     "relay": relay_case,
 }
 

@@ -70,9 +70,11 @@ def make_score_gradients(ds_reg: Array, ds_tile: Array, p: Array, dp_reg: Array,
     """dS = P * (dP - delta): as a left operand for dK, and in a shared tile for dQ."""
     for e in unroll(range(0, len(p), 2)):
         first, second = numbers_of(deltas, e)
-        first, second = p[e] * (dp_reg[e] - first), p[e + 1] * (dp_reg[e + 1] - second)
-        ds_reg[e // 2] = round_pair(ds_tile, first, second)
-        store_pair(ds_tile, swizzled(ds_tile, warp * WARP_ROWS + row_of(half_of(e)), column_of(e)), first, second)
+        dp_reg[e], dp_reg[e + 1] = p[e] * (dp_reg[e] - first), p[e + 1] * (dp_reg[e + 1] - second)
+    round_words(ds_reg, dp_reg, ds_tile)
+    for e in unroll(range(0, len(p), 2)):
+        place = swizzled(ds_tile, warp * WARP_ROWS + row_of(half_of(e)), column_of(e))
+        store_pair(ds_tile, place, dp_reg[e], dp_reg[e + 1])
     proxy_fence()
 
 
