@@ -51,7 +51,7 @@ def own_steps(notebook: NotebookNode, path: Path) -> list[fa.Step]:
     """The steps that a lesson names and that belong to it, and those that it offers to edit."""
     named = re.findall(r'fa\.step\("(\w+)", "(\w+)"\)', "\n".join(code_cells(notebook).values()))
     steps = [fa.step(*names) for names in dict.fromkeys(named)]
-    steps = [step for step in steps if str(step.lesson).zfill(2) == path.stem.partition("_")[0]]
+    steps = [step for step in steps if f"{step.lesson:02}{step.lesson_letter}" == path.stem.partition("_")[0]]
     return steps + [try_it.declaration(cell)[1] for cell in notebook.cells if try_it.tagged(cell, try_it.TAG)]
 
 

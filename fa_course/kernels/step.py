@@ -101,6 +101,7 @@ class Step:
     ladder: str = ""
     axes: int = field(default=2, repr=False)  # how many trailing axes of an array are not merged
     _: KW_ONLY
+    lesson_letter: str = field(default="", repr=False)  # the "a" of lesson 22a
     requires: Set[str] = frozenset()
     takes: Set[str] = frozenset()
     planner: Any = field(default=None, repr=False)  # the function `plan`

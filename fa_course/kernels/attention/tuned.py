@@ -1,4 +1,4 @@
-"""`masked`, with tiles searched for the GPU, a quicker softmax, long blocks first and whole lines of output."""
+"""`deferred_rescale`, with tiles searched for the GPU, long blocks first, idle warps at rest and whole lines of output."""
 
 from functools import cache
 
@@ -10,6 +10,7 @@ from fa_course.hardware import (
     Array,
     Device,
     Kernel,
+    commit_copies,
     load16,
     store16,
     store_pair,
@@ -22,14 +23,11 @@ from fa_course.kernels.attention.parts.fragment_softmax import (
     column_of,
     divide_by_sums,
     half_of,
-    hide_scores,
-    make_weights,
     row_of,
     start_softmax,
     store_output,
-    update_maxima,
 )
-from fa_course.kernels.attention.parts.fragments import ELEMENTS, WORDS, multiply_values
+from fa_course.kernels.attention.parts.fragments import ELEMENTS, WORDS, clear, multiply_values
 from fa_course.kernels.attention.parts.grid import score_scale
 from fa_course.kernels.attention.parts.half_tiles import (
     FRAGMENT,
@@ -39,12 +37,15 @@ from fa_course.kernels.attention.parts.half_tiles import (
     fetch_tile,
     tile_width,
 )
-from fa_course.kernels.attention.parts.quick_scores import load_queries, score_and_fetch, score_quarters
-from fa_course.kernels.attention.parts.quick_softmax import (
-    clear_words,
-    maxima_are_usable,
-    round_weights,
-    try_beside_values,
+from fa_course.kernels.attention.parts.quick_softmax import careful_weights, clear_words, try_beside_values
+from fa_course.kernels.attention.parts.resident_scores import (
+    buffers_of,
+    count_tiles,
+    fetch_share,
+    hide_if_crossed,
+    keep_queries,
+    score_step,
+    score_steps,
 )
 from fa_course.kernels.attention.parts.saved_tiles import saved_settings as saved_settings
 from fa_course.kernels.attention.parts.tile_choices import H100, Tiles, shipped_tiles
@@ -77,30 +78,30 @@ def kernel(head_dim: int = 64, tiles: Tiles = H100[64]) -> Kernel:
     threads, rows_per_block, width = tiles.warps * WARP, tiles.rows_per_block, tile_width(head_dim)
     rows_per_warp, keys_per_tile = tiles.rows_per_warp, tiles.keys_per_tile
     down, keys_across, columns_across = (ceil_div(n, FRAGMENT) for n in (rows_per_warp, keys_per_tile, head_dim))
-    kept = tiles.keeps_queries(head_dim)
+    steps_kept = columns_across if tiles.keeps_queries(head_dim) else 1
 
     @cuda.jit(launch_bounds=(threads, tiles.blocks))
     def attention(q: Array, k: Array, v: Array, out: Array, scale: float, query_offset: int, group_size: int) -> None:
-        n_queries, n_keys = int32(q.shape[1]), int32(k.shape[1])  # positions within a head take 32 bits
-        head, tile = longest_first(q.shape[0], (n_queries + rows_per_block - 1) // rows_per_block, group_size)
-        kv_head, first_row = head // (uint32(q.shape[0]) // uint32(k.shape[0])), int32(tile * rows_per_block)
+        n_queries, n_keys = int32(q.shape[1]), int32(k.shape[1])  # 32 bits take one register, and 64 take two
+        head, row_tile = longest_first(q.shape[0], (n_queries + rows_per_block - 1) // rows_per_block, group_size)
+        kv_head, first_row = head // (uint32(q.shape[0]) // uint32(k.shape[0])), int32(row_tile * rows_per_block)
         warp_row = uint32(cuda.threadIdx.x) // uint32(WARP) * rows_per_warp
         q_head, out_head = view(q, (head, 0, 0), (n_queries, head_dim)), view(out, (head, 0, 0), (n_queries, head_dim))
         k_head, v_head = view(k, (kv_head, 0, 0), (n_keys, head_dim)), view(v, (kv_head, 0, 0), (n_keys, head_dim))
-        keys_seen = int32(max(min(n_keys, first_row + query_offset + rows_per_block), 1))  # by the block's last row
+        plain_tiles, n_tiles = count_tiles(n_keys, first_row + query_offset, rows_per_block, keys_per_tile, head_dim)
         top_row = first_row + cuda.shfl_sync(ALL_LANES, int32(warp_row), 0)  # the compiler learns that all lanes agree
-        diagonal = int32(min(top_row + query_offset, n_keys - 1))  # the last key that the warp's first row sees
-        warp_keys = int32(diagonal + rows_per_warp if top_row < n_queries else 0)  # from here on, the warp sees none
-        # The last tile with nothing to hide, and with a whole tile after it.
-        last_quick = int32(min(diagonal + 1, keys_seen - keys_per_tile) - keys_per_tile)
+        diagonal = int32(min(top_row + query_offset, n_keys - 1))  # the warp's first row sees up to here
+        warp_keys = int32(min(diagonal + rows_per_warp, n_keys) if top_row < n_queries else 0)  # its last, up to here
+        scale_log2 = scale * LOG2_E
 
         shared = cuda.shared.array(0, float16, alignment=32)
         q_shared = view(shared, 0, (rows_per_block, width))
         k_shared = view(shared, q_shared.size, (2, keys_per_tile, width))
         v_shared = view(shared, q_shared.size + k_shared.size, (2, keys_per_tile, width))
-        q_reg = cuda.local.array((columns_across, down, WORDS), uint32)
+        q_mine = view(q_shared, (warp_row, 0), (rows_per_warp, width))
+        q_reg = cuda.local.array((steps_kept, down, WORDS), uint32)
         s_reg = cuda.local.array((down, keys_across, ELEMENTS), float32)
-        p_reg = cuda.local.array((down, keys_across, WORDS), uint32)
+        p_reg = cuda.local.array((down, keys_across, WORDS), uint32)  # weights that have yet to meet their values
         o_reg = cuda.local.array((down, columns_across, ELEMENTS), float32)
         row_max = cuda.local.array((down, 2), float32)
         row_sum = cuda.local.array((down, 2), float32)
@@ -108,49 +109,59 @@ def kernel(head_dim: int = 64, tiles: Tiles = H100[64]) -> Kernel:
         fetch_tile(q_shared, q_head, first_row, threads)
         fetch_tile(k_shared[0], k_head, 0, threads)
         start_softmax(row_max, row_sum, o_reg)
-        first_key, settled, scale_log2 = int32(0), False, scale * LOG2_E
-        buffer, waiting = uint32(0), False  # whether p_reg holds weights that have yet to meet their values
+        wait_copies(0)
+        cuda.syncthreads()  # Q and the first K are complete
+        keep_queries(q_reg, q_mine)
+
+        if n_tiles > 1:  # the first tile has no maxima to bet on, and no product before it
+            fetch_tile(k_shared[1], k_head, keys_per_tile, threads)
+        fetch_tile(v_shared[0], v_head, 0, threads)
         clear_words(p_reg)
-        queries = (q_reg, q_shared, warp_row, kept)
-        if kept:
-            wait_copies(0)
-            cuda.syncthreads()  # Q is complete
-            for step in unroll(range(columns_across)):
-                load_queries(queries, step)
-        while first_key < keys_seen:
-            next_key = int32(first_key + keys_per_tile)
-            seen, crossed = first_key < warp_keys, next_key > int32(diagonal + 1)  # by the edge or by the diagonal
+        if warp_keys > 0:
+            score_steps(s_reg, q_reg, q_mine, k_shared[0])
+            hide_if_crossed(s_reg, n_keys, diagonal)
+            careful_weights(p_reg, s_reg, row_max, row_sum, o_reg, scale_log2)
+
+        for tile in range(int32(1), plain_tiles):  # nothing to hide, and no edge to test for
+            now, other = buffers_of(tile)
             wait_copies(0)
             cuda.syncthreads()  # this K and the last V are complete, and everyone is done with the other two buffers
-            other = uint32(buffer ^ 1)
-            done = False
-            if settled and first_key <= last_quick and head_dim % FRAGMENT == 0:  # the quick way
-                next_k, next_v = (k_shared[other], k_head, next_key), (v_shared[buffer], v_head, first_key)
-                score_and_fetch(s_reg, queries, k_shared[buffer], next_k, next_v, threads)
-                done = try_beside_values(p_reg, s_reg, row_max, row_sum, scale_log2, o_reg, v_shared[other])
-            else:
-                if next_key < keys_seen:
-                    fetch_tile(k_shared[other], k_head, next_key, threads)
-                fetch_tile(v_shared[buffer], v_head, first_key, threads)
-                if waiting:
-                    multiply_values(o_reg, p_reg, v_shared[other])
-            if seen and not done:  # the careful way, as in `masked`
-                score_quarters(s_reg, queries, k_shared[buffer], 0, 4)
-                if crossed:
-                    hide_scores(s_reg, int32(n_keys - first_key), int32(diagonal - first_key))
-                update_maxima(s_reg, row_max, row_sum, o_reg, scale_log2)
-                make_weights(s_reg, row_max, row_sum, scale_log2)
-                round_weights(p_reg, s_reg)
-                settled = maxima_are_usable(row_max, scale_log2)
-            first_key, buffer, waiting = next_key, other, seen
+            if warp_keys == 0:  # a warp with no rows only helps to copy
+                fetch_share(k_shared[other], k_head, (tile + 1) * keys_per_tile, 0, 1, threads)
+                fetch_share(v_shared[now], v_head, tile * keys_per_tile, 0, 1, threads)
+                commit_copies()
+                continue
+            clear(s_reg)
+            for step in unroll(range(columns_across)):
+                score_step(s_reg, q_reg, q_mine, k_shared[now], step)
+                fetch_share(k_shared[other], k_head, (tile + 1) * keys_per_tile, step, columns_across, threads)
+                fetch_share(v_shared[now], v_head, tile * keys_per_tile, step, columns_across, threads)
+            commit_copies()
+            if not try_beside_values(p_reg, s_reg, row_max, row_sum, scale_log2, o_reg, v_shared[other]):
+                score_steps(s_reg, q_reg, q_mine, k_shared[now])  # the bet is lost: start this tile again
+                careful_weights(p_reg, s_reg, row_max, row_sum, o_reg, scale_log2)
+
+        for tile in range(int32(max(plain_tiles, 1)), n_tiles):  # at the edge, or on the diagonal
+            now, other = buffers_of(tile)
+            first_key = int32(tile * keys_per_tile)
+            wait_copies(0)
+            cuda.syncthreads()  # as above
+            if tile + 1 < n_tiles:
+                fetch_tile(k_shared[other], k_head, first_key + keys_per_tile, threads)
+            fetch_tile(v_shared[now], v_head, first_key, threads)
+            if first_key - keys_per_tile < warp_keys:  # the warp saw the last tile
+                multiply_values(o_reg, p_reg, v_shared[other])
+            if first_key < warp_keys:
+                score_steps(s_reg, q_reg, q_mine, k_shared[now])
+                hide_if_crossed(s_reg, n_keys - first_key, diagonal - first_key)
+                careful_weights(p_reg, s_reg, row_max, row_sum, o_reg, scale_log2)
+
         wait_copies(0)
         cuda.syncthreads()  # the last V is complete
-        if waiting:
-            multiply_values(o_reg, p_reg, v_shared[buffer ^ 1])
-
+        if (n_tiles - 1) * keys_per_tile < warp_keys:
+            multiply_values(o_reg, p_reg, v_shared[(n_tiles - 1) & 1])
         if head_dim % VECTOR == 0:
-            o_shared = view(q_shared, (warp_row, 0), (rows_per_warp, width))  # the warp is done with its queries
-            store_through_shared(out_head, first_row + warp_row, o_reg, row_sum, o_shared)
+            store_through_shared(out_head, first_row + warp_row, o_reg, row_sum, q_mine)  # it is done with its queries
         else:
             store_output(out_head, first_row + warp_row, o_reg, row_sum)
 
@@ -169,7 +180,9 @@ def plan(
     tiles: Tiles | None = None,
 ) -> list[Launch]:
     n_heads, n_queries, head_dim = q.shape
-    tiles = (tiles or shipped_tiles(head_dim, device)).fitted(head_dim, device)
+    tiles = tiles or shipped_tiles(head_dim, device)
+    if tiles.shared_bytes(head_dim) > device.shared_bytes_per_block:  # a choice that can run is left as it was made
+        tiles = tiles.fitted(head_dim, device)
     offset = np.int32(query_offset if causal else k.shape[1])  # no mask is a diagonal beyond the last key
     args = (q, k, v, out, score_scale(scale, head_dim), offset, np.int32(heads_per_group(q, k, causal, device)))
     blocks = n_heads * ceil_div(n_queries, tiles.rows_per_block)

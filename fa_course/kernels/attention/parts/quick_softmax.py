@@ -12,7 +12,7 @@ import numpy as np
 from numba import cuda, float32
 
 from fa_course.hardware import Array, as_operand, exp2, unroll
-from fa_course.kernels.attention.parts.fragment_softmax import half_of
+from fa_course.kernels.attention.parts.fragment_softmax import half_of, make_weights, update_maxima
 from fa_course.kernels.attention.parts.fragments import ELEMENTS, MOST_DOWN, WORDS, keep, multiply_keys
 from fa_course.kernels.common.constants import ZERO
 from fa_course.kernels.common.warp import ALL_LANES
@@ -48,9 +48,11 @@ def try_beside_values(
 ) -> bool:
     """Add the last tile's weighted values to the output while making this tile's weights. Returns whether those fit."""
     sums = cuda.local.array((MOST_DOWN, 2), float32)
+    usable = maxima_are_usable(row_max, scale_log2)
     for key in unroll(range(p_reg.shape[1])):
         multiply_keys(o_reg, p_reg, v_shared, key)
         guess_weights(p_reg, s_reg, key, row_max, sums, scale_log2)
+    sums[0, 0] = sums[0, 0] if usable else LARGEST_SUM  # which loses the bet
     return accept_sums(row_sum, sums)
 
 
@@ -83,3 +85,13 @@ def round_weights(p_reg: Array, s_reg: Array) -> None:
     for i in unroll(range(s_reg.shape[0])):
         for j in unroll(range(s_reg.shape[1])):
             keep(p_reg[i, j], as_operand(s_reg[i, j]))
+
+
+@cuda.jit(device=True, forceinline=True)
+def careful_weights(
+    p_reg: Array, s_reg: Array, row_max: Array, row_sum: Array, o_reg: Array, scale_log2: float
+) -> None:
+    """Make a tile's weights with no bet: find its maxima, and rescale."""
+    update_maxima(s_reg, row_max, row_sum, o_reg, scale_log2)
+    make_weights(s_reg, row_max, row_sum, scale_log2)
+    round_weights(p_reg, s_reg)
