@@ -57,7 +57,10 @@ FP32_LADDER = (
     "naive", "coalesced", "online_softmax", "shared_tiles", "register_tiles", "shared_reuse", "vectorized", "padded",
     "double_buffered",
 )  # fmt: skip
-FP16_LADDER = ("half_precision", "tensor_cores", "register_softmax", "async_pipeline", "masked", "tuned")
+FP16_LADDER = (
+    "half_precision", "tensor_cores", "register_softmax", "async_pipeline", "masked", "resident_queries",
+    "deferred_rescale", "tuned",
+)  # fmt: skip
 FLASH = ("sdpa_flash", "sdpa_cudnn")
 CAUSAL: dict[str, Any] = {"causal": True}
 MAIN = Case((16, 8, 1024, 64))
@@ -99,7 +102,7 @@ BENCHMARKS = (
     Benchmark(
         "causal",
         [Case(MAIN.shape, CAUSAL), Case((4, 32, 4096, 64), CAUSAL)],
-        ("masked", "masked_fp32"),
+        ("masked", "masked_fp32", "resident_queries", "deferred_rescale", "tuned"),
         (*FLASH, "sdpa"),
     ),
     Benchmark("hopper", [MAIN, *LONG], HOPPER_LADDER, FLASH),

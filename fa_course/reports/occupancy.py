@@ -10,7 +10,7 @@ SCHEDULERS = 4  # each has a quarter of the registers, and a warp lives in one
 
 def reserved_shared_bytes(device: Device) -> int:
     """Shared memory that the driver keeps for itself in each block."""
-    return 1024 if device.compute_capability >= (8, 0) else 0
+    return device.reserved_shared_bytes
 
 
 def blocks_allowed(device: Device, threads: int, registers: int, shared_bytes: int) -> dict[str, int]:
@@ -23,7 +23,5 @@ def blocks_allowed(device: Device, threads: int, registers: int, shared_bytes: i
         "block slots": device.blocks_per_multiprocessor,
     }
     if shared_bytes:
-        unit = 128 if device.compute_capability >= (8, 0) else 256
-        taken = round_up(shared_bytes + reserved_shared_bytes(device), unit)
-        allowed["shared memory"] = device.shared_bytes_per_multiprocessor // taken
+        allowed["shared memory"] = device.blocks_that_fit(shared_bytes)
     return allowed

@@ -17,7 +17,7 @@ from fa_course.kernels.attention.parts.fragment_softmax import (
 )
 from fa_course.kernels.attention.parts.fragments import ELEMENTS, score_tile
 from fa_course.kernels.attention.parts.grid import score_scale
-from fa_course.kernels.attention.parts.half_tiles import FRAGMENT, fetch_tile, keys_that_fit, tile_width
+from fa_course.kernels.attention.parts.half_tiles import FRAGMENT, fetch_tile, fit_block, tile_width
 from fa_course.kernels.common.constants import LOG2_E
 from fa_course.kernels.common.warp import WARP
 from fa_course.kernels.step import Launch, ceil_div
@@ -32,15 +32,16 @@ def shared_bytes(head_dim: int, keys_per_tile: int) -> int:
 
 
 @cache
-def kernel(head_dim: int = 64, keys_per_tile: int = 64) -> Kernel:
+def kernel(head_dim: int = 64, keys_per_tile: int = 64, split: int = 1) -> Kernel:
+    threads, rows_per_warp = THREADS * split, ROWS_PER_WARP // split  # split is 2 where only one block fits
     width = tile_width(head_dim)
-    down, keys_across, columns_across = (ceil_div(n, FRAGMENT) for n in (ROWS_PER_WARP, keys_per_tile, head_dim))
+    down, keys_across, columns_across = (ceil_div(n, FRAGMENT) for n in (rows_per_warp, keys_per_tile, head_dim))
 
-    @cuda.jit(launch_bounds=THREADS)
+    @cuda.jit(launch_bounds=threads)
     def attention(q: Array, k: Array, v: Array, out: Array, scale: float, query_offset: int) -> None:
         head, tile = divmod(uint32(cuda.blockIdx.x), uint32((q.shape[1] + ROWS_PER_BLOCK - 1) // ROWS_PER_BLOCK))
         kv_head, first_row = head // uint32(q.shape[0] // k.shape[0]), int64(tile) * ROWS_PER_BLOCK
-        warp_row = uint32(cuda.threadIdx.x) // uint32(WARP) * ROWS_PER_WARP
+        warp_row = uint32(cuda.threadIdx.x) // uint32(WARP) * rows_per_warp
         n_queries, n_keys = q.shape[1], k.shape[1]
         q_head, out_head = view(q, (head, 0, 0), (n_queries, head_dim)), view(out, (head, 0, 0), (n_queries, head_dim))
         k_head, v_head = view(k, (kv_head, 0, 0), (n_keys, head_dim)), view(v, (kv_head, 0, 0), (n_keys, head_dim))
@@ -56,13 +57,13 @@ def kernel(head_dim: int = 64, keys_per_tile: int = 64) -> Kernel:
         row_max = cuda.local.array((down, 2), float32)
         row_sum = cuda.local.array((down, 2), float32)
 
-        fetch_tile(q_shared, q_head, first_row, THREADS)
-        fetch_tile(k_shared, k_head, 0, THREADS)
+        fetch_tile(q_shared, q_head, first_row, threads)
+        fetch_tile(k_shared, k_head, 0, threads)
         start_softmax(row_max, row_sum, o_reg)
         for first_key in range(0, keys_seen, keys_per_tile):
             wait_copies(0)
             cuda.syncthreads()  # K is complete, and everyone is done with the last V
-            fetch_tile(v_shared, v_head, first_key, THREADS)
+            fetch_tile(v_shared, v_head, first_key, threads)
             score_tile(s_reg, q_shared, k_shared, warp_row)
             if first_key + keys_per_tile > min(n_keys, diagonal + 1):  # the edge or the diagonal crosses this tile
                 hide_scores(s_reg, n_keys - first_key, diagonal + warp_row - first_key)
@@ -70,7 +71,7 @@ def kernel(head_dim: int = 64, keys_per_tile: int = 64) -> Kernel:
             wait_copies(0)
             cuda.syncthreads()  # V is complete, and everyone is done with K
             if first_key + keys_per_tile < keys_seen:
-                fetch_tile(k_shared, k_head, first_key + keys_per_tile, THREADS)
+                fetch_tile(k_shared, k_head, first_key + keys_per_tile, threads)
             make_weights(s_reg, row_max, row_sum, scale * LOG2_E)
             add_weighted_values(o_reg, s_reg, v_shared)
         store_output(out_head, first_row + warp_row, o_reg, row_sum)
@@ -89,7 +90,8 @@ def plan(
     query_offset: int = 0,
 ) -> list[Launch]:
     n_heads, n_queries, head_dim = q.shape
-    keys = keys_that_fit(128 if head_dim <= 64 else 64, head_dim, shared_bytes, device)  # as registers allow
+    most_keys = 128 if head_dim <= 64 else 64  # as registers allow
+    keys, split = fit_block(most_keys, ROWS_PER_WARP, head_dim, shared_bytes, device)
     offset = np.int64(query_offset if causal else k.shape[1])  # no mask is a diagonal beyond the last key
     blocks, args = n_heads * ceil_div(n_queries, ROWS_PER_BLOCK), (q, k, v, out, score_scale(scale, head_dim), offset)
-    return [Launch(kernel(head_dim, keys), blocks, THREADS, shared_bytes(head_dim, keys), args)]
+    return [Launch(kernel(head_dim, keys, split), blocks, THREADS * split, shared_bytes(head_dim, keys), args)]

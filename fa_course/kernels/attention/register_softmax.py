@@ -16,7 +16,7 @@ from fa_course.kernels.attention.parts.fragment_softmax import (
 )
 from fa_course.kernels.attention.parts.fragments import ELEMENTS, score_tile
 from fa_course.kernels.attention.parts.grid import over_query_tiles
-from fa_course.kernels.attention.parts.half_tiles import FRAGMENT, keys_that_fit, load_tile, tile_width
+from fa_course.kernels.attention.parts.half_tiles import FRAGMENT, fit_block, load_tile, tile_width
 from fa_course.kernels.common.constants import LOG2_E
 from fa_course.kernels.common.warp import WARP
 from fa_course.kernels.step import Launch, ceil_div
@@ -31,14 +31,15 @@ def shared_bytes(head_dim: int, keys_per_tile: int) -> int:
 
 
 @cache
-def kernel(head_dim: int = 64, keys_per_tile: int = 64) -> Kernel:
+def kernel(head_dim: int = 64, keys_per_tile: int = 64, split: int = 1) -> Kernel:
+    threads, rows_per_warp = THREADS * split, ROWS_PER_WARP // split  # split is 2 where only one block fits
     width = tile_width(head_dim)
-    down, keys_across, columns_across = (ceil_div(n, FRAGMENT) for n in (ROWS_PER_WARP, keys_per_tile, head_dim))
+    down, keys_across, columns_across = (ceil_div(n, FRAGMENT) for n in (rows_per_warp, keys_per_tile, head_dim))
 
-    @cuda.jit(launch_bounds=THREADS)
+    @cuda.jit(launch_bounds=threads)
     def attention(q: Array, k: Array, v: Array, out: Array, scale: float) -> None:
         head, first_row = cuda.blockIdx.y, cuda.blockIdx.x * ROWS_PER_BLOCK
-        warp_row = uint32(cuda.threadIdx.x) // uint32(WARP) * ROWS_PER_WARP
+        warp_row = uint32(cuda.threadIdx.x) // uint32(WARP) * rows_per_warp
         n_queries, n_keys = q.shape[1], k.shape[1]
         q_head, out_head = view(q, (head, 0, 0), (n_queries, head_dim)), view(out, (head, 0, 0), (n_queries, head_dim))
         k_head, v_head = view(k, (head, 0, 0), (n_keys, head_dim)), view(v, (head, 0, 0), (n_keys, head_dim))
@@ -52,18 +53,18 @@ def kernel(head_dim: int = 64, keys_per_tile: int = 64) -> Kernel:
         row_max = cuda.local.array((down, 2), float32)
         row_sum = cuda.local.array((down, 2), float32)
 
-        load_tile(q_shared, q_head, first_row, THREADS)
-        load_tile(k_shared, k_head, 0, THREADS)
+        load_tile(q_shared, q_head, first_row, threads)
+        load_tile(k_shared, k_head, 0, threads)
         start_softmax(row_max, row_sum, o_reg)
         for first_key in range(0, n_keys, keys_per_tile):
             cuda.syncthreads()  # K is complete, and everyone is done with the last V
-            load_tile(v_shared, v_head, first_key, THREADS)
+            load_tile(v_shared, v_head, first_key, threads)
             score_tile(s_reg, q_shared, k_shared, warp_row)
             hide_missing_keys(s_reg, n_keys - first_key)
             update_maxima(s_reg, row_max, row_sum, o_reg, scale * LOG2_E)
             cuda.syncthreads()  # V is complete, and everyone is done with K
             if first_key + keys_per_tile < n_keys:
-                load_tile(k_shared, k_head, first_key + keys_per_tile, THREADS)
+                load_tile(k_shared, k_head, first_key + keys_per_tile, threads)
             make_weights(s_reg, row_max, row_sum, scale * LOG2_E)
             add_weighted_values(o_reg, s_reg, v_shared)
         store_output(out_head, first_row + warp_row, o_reg, row_sum)
@@ -73,7 +74,7 @@ def kernel(head_dim: int = 64, keys_per_tile: int = 64) -> Kernel:
 
 def plan(q: Array, k: Array, v: Array, out: Array, device: Device, scale: float | None = None) -> list[Launch]:
     head_dim = q.shape[2]
-    keys = keys_that_fit(128 if head_dim <= 64 else 64, head_dim, shared_bytes, device)  # as registers allow
-    return over_query_tiles(
-        kernel(head_dim, keys), (q, k, v, out), scale, ROWS_PER_BLOCK, THREADS, shared_bytes(head_dim, keys)
-    )
+    most_keys = 128 if head_dim <= 64 else 64  # as registers allow
+    keys, split = fit_block(most_keys, ROWS_PER_WARP, head_dim, shared_bytes, device)
+    chosen, threads = kernel(head_dim, keys, split), THREADS * split
+    return over_query_tiles(chosen, (q, k, v, out), scale, ROWS_PER_BLOCK, threads, shared_bytes(head_dim, keys))

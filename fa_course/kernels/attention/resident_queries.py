@@ -16,7 +16,7 @@ from fa_course.kernels.attention.parts.fragment_softmax import (
 )
 from fa_course.kernels.attention.parts.fragments import ELEMENTS, WORDS, clear
 from fa_course.kernels.attention.parts.grid import score_scale
-from fa_course.kernels.attention.parts.half_tiles import FRAGMENT, fetch_tile, keys_that_fit, tile_width
+from fa_course.kernels.attention.parts.half_tiles import FRAGMENT, fetch_tile, fit_block, tile_width
 from fa_course.kernels.attention.parts.resident_scores import (
     buffers_of,
     count_tiles,
@@ -41,17 +41,18 @@ def shared_bytes(head_dim: int, keys_per_tile: int) -> int:
 
 
 @cache
-def kernel(head_dim: int = 64, keys_per_tile: int = 64) -> Kernel:
+def kernel(head_dim: int = 64, keys_per_tile: int = 64, split: int = 1) -> Kernel:
+    threads, rows_per_warp = THREADS * split, ROWS_PER_WARP // split  # split is 2 where only one block fits
     width = tile_width(head_dim)
-    down, keys_across, columns_across = (ceil_div(n, FRAGMENT) for n in (ROWS_PER_WARP, keys_per_tile, head_dim))
+    down, keys_across, columns_across = (ceil_div(n, FRAGMENT) for n in (rows_per_warp, keys_per_tile, head_dim))
     steps_kept = columns_across if head_dim <= WIDEST_KEPT else 1
 
-    @cuda.jit(launch_bounds=(THREADS, 2))
+    @cuda.jit(launch_bounds=(threads, 2))
     def attention(q: Array, k: Array, v: Array, out: Array, scale: float, query_offset: int) -> None:
         n_queries, n_keys = int32(q.shape[1]), int32(k.shape[1])  # 32 bits take one register, and 64 take two
         head, row_tile = divmod(uint32(cuda.blockIdx.x), uint32((n_queries + ROWS_PER_BLOCK - 1) // ROWS_PER_BLOCK))
         kv_head, first_row = head // (uint32(q.shape[0]) // uint32(k.shape[0])), int32(row_tile * ROWS_PER_BLOCK)
-        warp_row = uint32(cuda.threadIdx.x) // uint32(WARP) * ROWS_PER_WARP
+        warp_row = uint32(cuda.threadIdx.x) // uint32(WARP) * rows_per_warp
         q_head, out_head = view(q, (head, 0, 0), (n_queries, head_dim)), view(out, (head, 0, 0), (n_queries, head_dim))
         k_head, v_head = view(k, (kv_head, 0, 0), (n_keys, head_dim)), view(v, (kv_head, 0, 0), (n_keys, head_dim))
         plain_tiles, n_tiles = count_tiles(n_keys, first_row + query_offset, ROWS_PER_BLOCK, keys_per_tile, head_dim)
@@ -62,16 +63,16 @@ def kernel(head_dim: int = 64, keys_per_tile: int = 64) -> Kernel:
         q_shared = view(shared, 0, (ROWS_PER_BLOCK, width))
         k_shared = view(shared, q_shared.size, (2, keys_per_tile, width))
         v_shared = view(shared, q_shared.size + k_shared.size, (2, keys_per_tile, width))
-        q_mine = view(q_shared, (warp_row, 0), (ROWS_PER_WARP, width))
+        q_mine = view(q_shared, (warp_row, 0), (rows_per_warp, width))
         q_reg = cuda.local.array((steps_kept, down, WORDS), uint32)
         s_reg = cuda.local.array((down, keys_across, ELEMENTS), float32)
         o_reg = cuda.local.array((down, columns_across, ELEMENTS), float32)
         row_max = cuda.local.array((down, 2), float32)
         row_sum = cuda.local.array((down, 2), float32)
 
-        fetch_tile(q_shared, q_head, first_row, THREADS)
-        fetch_tile(k_shared[0], k_head, 0, THREADS)
-        fetch_tile(v_shared[0], v_head, 0, THREADS)
+        fetch_tile(q_shared, q_head, first_row, threads)
+        fetch_tile(k_shared[0], k_head, 0, threads)
+        fetch_tile(v_shared[0], v_head, 0, threads)
         start_softmax(row_max, row_sum, o_reg)
         wait_copies(2)
         cuda.syncthreads()  # Q is complete
@@ -84,8 +85,8 @@ def kernel(head_dim: int = 64, keys_per_tile: int = 64) -> Kernel:
             clear(s_reg)
             for step in unroll(range(columns_across)):
                 score_step(s_reg, q_reg, q_mine, k_shared[now], step)
-                fetch_share(k_shared[other], k_head, (tile + 1) * keys_per_tile, step, columns_across, THREADS)
-                fetch_share(v_shared[other], v_head, (tile + 1) * keys_per_tile, step, columns_across, THREADS)
+                fetch_share(k_shared[other], k_head, (tile + 1) * keys_per_tile, step, columns_across, threads)
+                fetch_share(v_shared[other], v_head, (tile + 1) * keys_per_tile, step, columns_across, threads)
             commit_copies()
             update_maxima(s_reg, row_max, row_sum, o_reg, scale_log2)
             make_weights(s_reg, row_max, row_sum, scale_log2)
@@ -97,8 +98,8 @@ def kernel(head_dim: int = 64, keys_per_tile: int = 64) -> Kernel:
             wait_copies(0)
             cuda.syncthreads()  # as above
             if tile + 1 < n_tiles:
-                fetch_tile(k_shared[other], k_head, first_key + keys_per_tile, THREADS)
-                fetch_tile(v_shared[other], v_head, first_key + keys_per_tile, THREADS)
+                fetch_tile(k_shared[other], k_head, first_key + keys_per_tile, threads)
+                fetch_tile(v_shared[other], v_head, first_key + keys_per_tile, threads)
             score_steps(s_reg, q_reg, q_mine, k_shared[now])
             hide_if_crossed(s_reg, n_keys - first_key, diagonal - first_key)
             update_maxima(s_reg, row_max, row_sum, o_reg, scale_log2)
@@ -121,7 +122,8 @@ def plan(
     query_offset: int = 0,
 ) -> list[Launch]:
     n_heads, n_queries, head_dim = q.shape
-    keys = keys_that_fit(64 if head_dim <= 64 else 32, head_dim, shared_bytes, device)  # as registers allow
+    most_keys = 64 if head_dim <= 64 else 32  # as registers allow
+    keys, split = fit_block(most_keys, ROWS_PER_WARP, head_dim, shared_bytes, device)
     offset = np.int32(query_offset if causal else k.shape[1])  # no mask is a diagonal beyond the last key
     blocks, args = n_heads * ceil_div(n_queries, ROWS_PER_BLOCK), (q, k, v, out, score_scale(scale, head_dim), offset)
-    return [Launch(kernel(head_dim, keys), blocks, THREADS, shared_bytes(head_dim, keys), args)]
+    return [Launch(kernel(head_dim, keys, split), blocks, THREADS * split, shared_bytes(head_dim, keys), args)]

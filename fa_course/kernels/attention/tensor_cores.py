@@ -20,7 +20,7 @@ from fa_course.hardware import (
 )
 from fa_course.kernels.attention.parts.fragments import ELEMENTS, WORDS, clear, keep, multiply_values, score_tile
 from fa_course.kernels.attention.parts.grid import over_query_tiles
-from fa_course.kernels.attention.parts.half_tiles import FRAGMENT, PADDING, VECTOR, keys_that_fit, load_tile, tile_width
+from fa_course.kernels.attention.parts.half_tiles import FRAGMENT, PADDING, VECTOR, fit_block, load_tile, tile_width
 from fa_course.kernels.common.constants import LOG2_E, LOWEST, MINUS_INFINITY, ONE, TINY, ZERO
 from fa_course.kernels.common.warp import WARP
 from fa_course.kernels.step import Launch, ceil_div
@@ -92,7 +92,7 @@ def store_output(out: Array, first_row: int, o_reg: Array, s_shared: Array, warp
         for i in unroll(range(o_reg.shape[0])):
             store_accumulator(s_shared, (warp_row + i * FRAGMENT, 0), o_reg[i, j])
         cuda.syncwarp()  # the columns are complete
-        for pair in range(ROWS_PER_WARP // 2):
+        for pair in range(len(o_reg) * FRAGMENT // 2):
             row, column = warp_row + 2 * pair + (lane >> 4), lane & 15
             if first_row + row < out.shape[0] and j * FRAGMENT + column < out.shape[1]:
                 out[first_row + row, j * FRAGMENT + column] = s_shared[row, column]
@@ -106,15 +106,16 @@ def shared_bytes(head_dim: int, keys_per_tile: int) -> int:
 
 
 @cache
-def kernel(head_dim: int = 64, keys_per_tile: int = 64) -> Kernel:
+def kernel(head_dim: int = 64, keys_per_tile: int = 64, split: int = 1) -> Kernel:
+    threads, rows_per_warp = THREADS * split, ROWS_PER_WARP // split  # split is 2 where only one block fits
     width = tile_width(head_dim)
-    down, keys_across, columns_across = (ceil_div(n, FRAGMENT) for n in (ROWS_PER_WARP, keys_per_tile, head_dim))
+    down, keys_across, columns_across = (ceil_div(n, FRAGMENT) for n in (rows_per_warp, keys_per_tile, head_dim))
 
-    @cuda.jit(launch_bounds=THREADS)
+    @cuda.jit(launch_bounds=threads)
     def attention(q: Array, k: Array, v: Array, out: Array, scale: float) -> None:
         head, first_row = cuda.blockIdx.y, cuda.blockIdx.x * ROWS_PER_BLOCK
-        row = uint32(cuda.threadIdx.x)  # of the tile, in the softmax
-        warp_row = row // uint32(WARP) * ROWS_PER_WARP
+        warp_row, lane = uint32(cuda.threadIdx.x) // uint32(WARP) * rows_per_warp, uint32(cuda.threadIdx.x) & 31
+        row = uint32(warp_row + lane % rows_per_warp)  # in the softmax; lanes beyond the warp's rows repeat them
         n_queries, n_keys = q.shape[1], k.shape[1]
         q_head, out_head = view(q, (head, 0, 0), (n_queries, head_dim)), view(out, (head, 0, 0), (n_queries, head_dim))
         k_head, v_head = view(k, (head, 0, 0), (n_keys, head_dim)), view(v, (head, 0, 0), (n_keys, head_dim))
@@ -132,13 +133,13 @@ def kernel(head_dim: int = 64, keys_per_tile: int = 64) -> Kernel:
         o_reg = cuda.local.array((down, columns_across, ELEMENTS), float32)
         scores = cuda.local.array(keys_per_tile, float32)
 
-        load_tile(q_shared, q_head, first_row, THREADS)
-        load_tile(k_shared, k_head, 0, THREADS)
+        load_tile(q_shared, q_head, first_row, threads)
+        load_tile(k_shared, k_head, 0, threads)
         clear(o_reg)
         row_max, row_sum, scale_log2 = LOWEST, ZERO, scale * LOG2_E
         for first_key in range(0, n_keys, keys_per_tile):
             cuda.syncthreads()  # K is complete, and everyone is done with the last V
-            load_tile(v_shared, v_head, first_key, THREADS)
+            load_tile(v_shared, v_head, first_key, threads)
             score_tile(s_reg, q_shared, k_shared, warp_row)
             store_scores(s_shared, warp_row, s_reg)
             new_max, total = softmax_row(p_shared[row], s_shared[row], scores, n_keys - first_key, row_max, scale_log2)
@@ -147,18 +148,18 @@ def kernel(head_dim: int = 64, keys_per_tile: int = 64) -> Kernel:
             scale_rows(o_reg, s_shared, warp_row, row, correction)
             cuda.syncthreads()  # V is complete, and everyone is done with K
             if first_key + keys_per_tile < n_keys:
-                load_tile(k_shared, k_head, first_key + keys_per_tile, THREADS)
+                load_tile(k_shared, k_head, first_key + keys_per_tile, threads)
             load_weights(p_reg, p_shared, warp_row)
             multiply_values(o_reg, p_reg, v_shared)
         scale_rows(o_reg, s_shared, warp_row, row, ONE / max(row_sum, TINY))
-        store_output(out_head, first_row, o_reg, s_shared, warp_row, row & 31)
+        store_output(out_head, first_row, o_reg, s_shared, warp_row, lane)
 
     return attention
 
 
 def plan(q: Array, k: Array, v: Array, out: Array, device: Device, scale: float | None = None) -> list[Launch]:
     head_dim = q.shape[2]
-    keys = keys_that_fit(64 if head_dim <= 64 else 32, head_dim, shared_bytes, device)  # so that two blocks fit
-    return over_query_tiles(
-        kernel(head_dim, keys), (q, k, v, out), scale, ROWS_PER_BLOCK, THREADS, shared_bytes(head_dim, keys)
-    )
+    most_keys = 64 if head_dim <= 64 else 32  # so that two blocks fit
+    keys, split = fit_block(most_keys, ROWS_PER_WARP, head_dim, shared_bytes, device)
+    chosen, threads = kernel(head_dim, keys, split), THREADS * split
+    return over_query_tiles(chosen, (q, k, v, out), scale, ROWS_PER_BLOCK, threads, shared_bytes(head_dim, keys))

@@ -1,4 +1,4 @@
-"""`deferred_rescale`, with tiles searched for the GPU, long blocks first, idle warps at rest and whole lines of output."""
+"""`deferred_rescale`, with tiles searched for the GPU, long blocks first, idle warps at rest and coalesced output."""
 
 from functools import cache
 
@@ -180,9 +180,7 @@ def plan(
     tiles: Tiles | None = None,
 ) -> list[Launch]:
     n_heads, n_queries, head_dim = q.shape
-    tiles = tiles or shipped_tiles(head_dim, device)
-    if tiles.shared_bytes(head_dim) > device.shared_bytes_per_block:  # a choice that can run is left as it was made
-        tiles = tiles.fitted(head_dim, device)
+    tiles = (tiles or shipped_tiles(head_dim, device)).fitted(head_dim, device)
     offset = np.int32(query_offset if causal else k.shape[1])  # no mask is a diagonal beyond the last key
     args = (q, k, v, out, score_scale(scale, head_dim), offset, np.int32(heads_per_group(q, k, causal, device)))
     blocks = n_heads * ceil_div(n_queries, tiles.rows_per_block)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from numba import cuda, int32, uint32
 
-from fa_course.hardware import Array, Device, commit_copies, copy_async, load16, store16, unroll, view
+from fa_course.hardware import PROFILES, Array, Device, commit_copies, copy_async, load16, store16, unroll, view
 from fa_course.kernels.common.constants import ZERO
 from fa_course.kernels.common.half_vectors import LANES_PER_ROW, RUN, VECTOR, ZEROS
 from fa_course.kernels.step import round_up
@@ -27,6 +27,23 @@ def keys_that_fit(keys: int, head_dim: int, shared_bytes: Callable[[int, int], i
     while keys > FRAGMENT and shared_bytes(head_dim, keys) > device.shared_bytes_per_block:
         keys = round_up(keys // 2, FRAGMENT)
     return keys
+
+
+def fit_block(
+    keys: int, rows_per_warp: int, head_dim: int, shared_bytes: Callable[[int, int], int], device: Device
+) -> tuple[int, int]:
+    """The keys of a tile, and into how many warps each is split. `keys` was chosen for an H100, which holds two blocks.
+
+    A GPU with less shared memory gets two blocks with fewer keys. If those do not fit either, it gets one block with
+    twice the warps, each on half the rows. Either way a multiprocessor has as many warps as the H100's.
+    """
+    keys = keys_that_fit(keys, head_dim, shared_bytes, device)
+    if device.shared_bytes_per_multiprocessor >= PROFILES["sm_90"].shared_bytes_per_multiprocessor:
+        return keys, 1
+    for fewer in (keys, keys // 2, keys // 4):
+        if fewer % (2 * FRAGMENT) == 0 and device.blocks_that_fit(shared_bytes(head_dim, fewer)) >= 2:
+            return fewer, 1
+    return keys, 2 if rows_per_warp % (2 * FRAGMENT) == 0 else 1
 
 
 @cuda.jit(device=True, forceinline=True)

@@ -37,8 +37,12 @@ class Tiles(NamedTuple):
         needed = self.rows_per_warp * 6 * (head_dim + self.keys_per_tile) // (4 * WARP)
         return needed + SPARE_REGISTERS <= min(MOST_REGISTERS, REGISTERS // (self.blocks * self.warps * WARP))
 
+    def fits(self, head_dim: int, device: Device) -> bool:
+        """Whether a multiprocessor has shared memory for all of its `blocks`."""
+        return device.blocks_that_fit(self.shared_bytes(head_dim)) >= self.blocks
+
     def fitted(self, head_dim: int, device: Device) -> "Tiles":
-        """The same, with fewer keys a tile if the device's shared memory has no room for them."""
+        """The same, with fewer keys a tile if the device's shared memory has no room for even one block."""
         keys = keys_that_fit(self.keys_per_tile, head_dim, lambda d, n: Tiles(*self[:2], n).shared_bytes(d), device)
         return self._replace(keys_per_tile=keys)
 
@@ -46,14 +50,16 @@ class Tiles(NamedTuple):
 CANDIDATES = (
     Tiles(4, 16, 64), Tiles(8, 16, 64), Tiles(4, 32, 32), Tiles(4, 32, 48), Tiles(4, 32, 64), Tiles(4, 32, 128),
     Tiles(4, 32, 48, 3), Tiles(4, 32, 64, 3),
+    Tiles(4, 16, 32), Tiles(8, 32, 48, 1), Tiles(8, 32, 16, 1), Tiles(8, 16, 48, 1), Tiles(8, 16, 16, 1),
 )  # fmt: skip
 
-# For an H100, and d up to 64 and up to 128: the fastest over short and long sequences, causal and not.
-H100 = {64: Tiles(4, 32, 64), 128: Tiles(4, 32, 32)}
-# For any other GPU: small enough in registers and shared memory for every architecture.
-SAFE = {64: Tiles(4, 32, 64), 128: Tiles(4, 16, 64)}
+# For d up to 64 and up to 128. Each keeps 8 warps on a multiprocessor; tools/small_gpus.py compares the candidates.
+H100 = {64: Tiles(4, 32, 64), 128: Tiles(4, 32, 32)}  # and an A100 or a B200
+RTX = {64: Tiles(4, 32, 48), 128: Tiles(8, 16, 48, 1)}  # 100 KiB of shared memory
+SAFE = {64: Tiles(8, 32, 48, 1), 128: Tiles(8, 16, 16, 1)}  # a T4's 64 KiB
 
 
 def shipped_tiles(head_dim: int, device: Device) -> Tiles:
-    """The tiles for a GPU that has not been searched."""
-    return (H100 if device.compute_capability == (9, 0) else SAFE)[64 if head_dim <= 64 else 128]
+    """The tiles for a GPU that has not been searched: the largest of which a multiprocessor holds all the blocks."""
+    size = 64 if head_dim <= 64 else 128
+    return next((table[size] for table in (H100, RTX) if table[size].fits(size, device)), SAFE[size])
