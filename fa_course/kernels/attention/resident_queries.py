@@ -19,8 +19,10 @@ from fa_course.kernels.attention.parts.grid import score_scale
 from fa_course.kernels.attention.parts.half_tiles import FRAGMENT, fetch_tile, fit_block, tile_width
 from fa_course.kernels.attention.parts.resident_scores import (
     buffers_of,
+    count_down,
     count_tiles,
     fetch_share,
+    first_keys_of,
     hide_if_crossed,
     keep_queries,
     score_step,
@@ -55,7 +57,7 @@ def kernel(head_dim: int = 64, keys_per_tile: int = 64, split: int = 1) -> Kerne
         warp_row = uint32(cuda.threadIdx.x) // uint32(WARP) * rows_per_warp
         q_head, out_head = view(q, (head, 0, 0), (n_queries, head_dim)), view(out, (head, 0, 0), (n_queries, head_dim))
         k_head, v_head = view(k, (kv_head, 0, 0), (n_keys, head_dim)), view(v, (kv_head, 0, 0), (n_keys, head_dim))
-        plain_tiles, n_tiles = count_tiles(n_keys, first_row + query_offset, ROWS_PER_BLOCK, keys_per_tile, head_dim)
+        plain_tiles, last_tile = count_tiles(n_keys, first_row + query_offset, ROWS_PER_BLOCK, keys_per_tile, head_dim)
         diagonal = int32(min(first_row + warp_row + query_offset, n_keys - 1))  # the warp's first row sees up to here
         scale_log2 = scale * LOG2_E
 
@@ -71,41 +73,43 @@ def kernel(head_dim: int = 64, keys_per_tile: int = 64, split: int = 1) -> Kerne
         row_sum = cuda.local.array((down, 2), float32)
 
         fetch_tile(q_shared, q_head, first_row, threads)
-        fetch_tile(k_shared[0], k_head, 0, threads)
-        fetch_tile(v_shared[0], v_head, 0, threads)
+        fetch_tile(k_shared[last_tile & 1], k_head, last_tile * keys_per_tile, threads)
+        fetch_tile(v_shared[last_tile & 1], v_head, last_tile * keys_per_tile, threads)
         start_softmax(row_max, row_sum, o_reg)
         wait_copies(2)
         cuda.syncthreads()  # Q is complete
         keep_queries(q_reg, q_mine)
 
-        for tile in range(plain_tiles):  # nothing to hide, and no edge to test for
+        for tile in count_down(last_tile, plain_tiles):  # at the edge, or on the diagonal
             now, other = buffers_of(tile)
+            first_key, next_key = first_keys_of(tile, keys_per_tile)
             wait_copies(0)
             cuda.syncthreads()  # this K and V are complete, and everyone is done with the other two buffers
-            clear(s_reg)
-            for step in unroll(range(columns_across)):
-                score_step(s_reg, q_reg, q_mine, k_shared[now], step)
-                fetch_share(k_shared[other], k_head, (tile + 1) * keys_per_tile, step, columns_across, threads)
-                fetch_share(v_shared[other], v_head, (tile + 1) * keys_per_tile, step, columns_across, threads)
-            commit_copies()
-            update_maxima(s_reg, row_max, row_sum, o_reg, scale_log2)
-            make_weights(s_reg, row_max, row_sum, scale_log2)
-            add_weighted_values(o_reg, s_reg, v_shared[now])
-
-        for tile in range(plain_tiles, n_tiles):  # at the edge, or on the diagonal
-            now, other = buffers_of(tile)
-            first_key = int32(tile * keys_per_tile)
-            wait_copies(0)
-            cuda.syncthreads()  # as above
-            if tile + 1 < n_tiles:
-                fetch_tile(k_shared[other], k_head, first_key + keys_per_tile, threads)
-                fetch_tile(v_shared[other], v_head, first_key + keys_per_tile, threads)
+            if tile > 0:
+                fetch_tile(k_shared[other], k_head, next_key, threads)
+                fetch_tile(v_shared[other], v_head, next_key, threads)
             score_steps(s_reg, q_reg, q_mine, k_shared[now])
             hide_if_crossed(s_reg, n_keys - first_key, diagonal - first_key)
             update_maxima(s_reg, row_max, row_sum, o_reg, scale_log2)
             make_weights(s_reg, row_max, row_sum, scale_log2)
             add_weighted_values(o_reg, s_reg, v_shared[now])
 
+        for tile in count_down(plain_tiles - 1, 0):  # nothing to hide, and no edge to test for
+            now, other = buffers_of(tile)
+            first_key, next_key = first_keys_of(tile, keys_per_tile)
+            wait_copies(0)
+            cuda.syncthreads()  # as above
+            clear(s_reg)
+            for step in unroll(range(columns_across)):
+                score_step(s_reg, q_reg, q_mine, k_shared[now], step)
+                fetch_share(k_shared[other], k_head, next_key, step, columns_across, threads)
+                fetch_share(v_shared[other], v_head, next_key, step, columns_across, threads)
+            commit_copies()
+            update_maxima(s_reg, row_max, row_sum, o_reg, scale_log2)
+            make_weights(s_reg, row_max, row_sum, scale_log2)
+            add_weighted_values(o_reg, s_reg, v_shared[now])
+
+        wait_copies(0)
         store_output(out_head, first_row + warp_row, o_reg, row_sum)
 
     return attention

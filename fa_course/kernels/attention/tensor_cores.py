@@ -67,6 +67,7 @@ def scale_rows(o_reg: Array, s_shared: Array, warp_row: int, row: int, factor: f
     its row of a tile with its factor, and the warp loads that tile as an accumulator.
     """
     factors = cuda.local.array(ELEMENTS, float32)
+    cuda.syncwarp()  # everyone has read its scores
     for column in unroll(range(0, FRAGMENT, 4)):
         store16(s_shared, (row, column), (factor, factor, factor, factor))
     cuda.syncwarp()  # the factors and the weights are complete

@@ -37,11 +37,13 @@ from fa_course.kernels.attention.parts.half_tiles import (
     fetch_tile,
     tile_width,
 )
-from fa_course.kernels.attention.parts.quick_softmax import careful_weights, clear_words, try_beside_values
+from fa_course.kernels.attention.parts.quick_softmax import careful_weights, try_beside_values
 from fa_course.kernels.attention.parts.resident_scores import (
     buffers_of,
+    count_down,
     count_tiles,
     fetch_share,
+    first_keys_of,
     hide_if_crossed,
     keep_queries,
     score_step,
@@ -88,10 +90,10 @@ def kernel(head_dim: int = 64, tiles: Tiles = H100[64]) -> Kernel:
         warp_row = uint32(cuda.threadIdx.x) // uint32(WARP) * rows_per_warp
         q_head, out_head = view(q, (head, 0, 0), (n_queries, head_dim)), view(out, (head, 0, 0), (n_queries, head_dim))
         k_head, v_head = view(k, (kv_head, 0, 0), (n_keys, head_dim)), view(v, (kv_head, 0, 0), (n_keys, head_dim))
-        plain_tiles, n_tiles = count_tiles(n_keys, first_row + query_offset, rows_per_block, keys_per_tile, head_dim)
+        plain_tiles, last_tile = count_tiles(n_keys, first_row + query_offset, rows_per_block, keys_per_tile, head_dim)
         top_row = first_row + cuda.shfl_sync(ALL_LANES, int32(warp_row), 0)  # the compiler learns that all lanes agree
         diagonal = int32(min(top_row + query_offset, n_keys - 1))  # the warp's first row sees up to here
-        warp_keys = int32(min(diagonal + rows_per_warp, n_keys) if top_row < n_queries else 0)  # its last, up to here
+        warp_keys = int32(min(diagonal + rows_per_warp, n_keys))  # and from here on, none of its rows sees a key
         scale_log2 = scale * LOG2_E
 
         shared = cuda.shared.array(0, float16, alignment=32)
@@ -107,59 +109,46 @@ def kernel(head_dim: int = 64, tiles: Tiles = H100[64]) -> Kernel:
         row_sum = cuda.local.array((down, 2), float32)
 
         fetch_tile(q_shared, q_head, first_row, threads)
-        fetch_tile(k_shared[0], k_head, 0, threads)
+        fetch_tile(k_shared[last_tile & 1], k_head, last_tile * keys_per_tile, threads)
         start_softmax(row_max, row_sum, o_reg)
-        wait_copies(0)
-        cuda.syncthreads()  # Q and the first K are complete
+        wait_copies(1)
+        cuda.syncthreads()  # Q is complete
         keep_queries(q_reg, q_mine)
 
-        if n_tiles > 1:  # the first tile has no maxima to bet on, and no product before it
-            fetch_tile(k_shared[1], k_head, keys_per_tile, threads)
-        fetch_tile(v_shared[0], v_head, 0, threads)
-        clear_words(p_reg)
-        if warp_keys > 0:
-            score_steps(s_reg, q_reg, q_mine, k_shared[0])
-            hide_if_crossed(s_reg, n_keys, diagonal)
-            careful_weights(p_reg, s_reg, row_max, row_sum, o_reg, scale_log2)
-
-        for tile in range(int32(1), plain_tiles):  # nothing to hide, and no edge to test for
+        for tile in count_down(last_tile, plain_tiles):  # at the edge, or on the diagonal
             now, other = buffers_of(tile)
+            first_key, next_key = first_keys_of(tile, keys_per_tile)
             wait_copies(0)
             cuda.syncthreads()  # this K and the last V are complete, and everyone is done with the other two buffers
-            if warp_keys == 0:  # a warp with no rows only helps to copy
-                fetch_share(k_shared[other], k_head, (tile + 1) * keys_per_tile, 0, 1, threads)
-                fetch_share(v_shared[now], v_head, tile * keys_per_tile, 0, 1, threads)
-                commit_copies()
-                continue
-            clear(s_reg)
-            for step in unroll(range(columns_across)):
-                score_step(s_reg, q_reg, q_mine, k_shared[now], step)
-                fetch_share(k_shared[other], k_head, (tile + 1) * keys_per_tile, step, columns_across, threads)
-                fetch_share(v_shared[now], v_head, tile * keys_per_tile, step, columns_across, threads)
-            commit_copies()
-            if not try_beside_values(p_reg, s_reg, row_max, row_sum, scale_log2, o_reg, v_shared[other]):
-                score_steps(s_reg, q_reg, q_mine, k_shared[now])  # the bet is lost: start this tile again
-                careful_weights(p_reg, s_reg, row_max, row_sum, o_reg, scale_log2)
-
-        for tile in range(int32(max(plain_tiles, 1)), n_tiles):  # at the edge, or on the diagonal
-            now, other = buffers_of(tile)
-            first_key = int32(tile * keys_per_tile)
-            wait_copies(0)
-            cuda.syncthreads()  # as above
-            if tile + 1 < n_tiles:
-                fetch_tile(k_shared[other], k_head, first_key + keys_per_tile, threads)
+            if tile > 0:
+                fetch_tile(k_shared[other], k_head, next_key, threads)
             fetch_tile(v_shared[now], v_head, first_key, threads)
-            if first_key - keys_per_tile < warp_keys:  # the warp saw the last tile
+            if first_key + keys_per_tile < warp_keys:  # an earlier turn has left its weights
                 multiply_values(o_reg, p_reg, v_shared[other])
             if first_key < warp_keys:
                 score_steps(s_reg, q_reg, q_mine, k_shared[now])
                 hide_if_crossed(s_reg, n_keys - first_key, diagonal - first_key)
                 careful_weights(p_reg, s_reg, row_max, row_sum, o_reg, scale_log2)
 
+        for tile in count_down(plain_tiles - 1, 0):  # nothing to hide, and no edge to test for
+            now, other = buffers_of(tile)
+            first_key, next_key = first_keys_of(tile, keys_per_tile)
+            wait_copies(0)
+            cuda.syncthreads()  # as above
+            clear(s_reg)
+            for step in unroll(range(columns_across)):
+                score_step(s_reg, q_reg, q_mine, k_shared[now], step)
+                fetch_share(k_shared[other], k_head, next_key, step, columns_across, threads)
+                fetch_share(v_shared[now], v_head, first_key, step, columns_across, threads)
+            commit_copies()
+            if not try_beside_values(p_reg, s_reg, row_max, row_sum, scale_log2, o_reg, v_shared[other]):
+                score_steps(s_reg, q_reg, q_mine, k_shared[now])  # the bet is lost: start this tile again
+                careful_weights(p_reg, s_reg, row_max, row_sum, o_reg, scale_log2)
+
         wait_copies(0)
         cuda.syncthreads()  # the last V is complete
-        if (n_tiles - 1) * keys_per_tile < warp_keys:
-            multiply_values(o_reg, p_reg, v_shared[(n_tiles - 1) & 1])
+        if warp_keys > 0:
+            multiply_values(o_reg, p_reg, v_shared[0])
         if head_dim % VECTOR == 0:
             store_through_shared(out_head, first_row + warp_row, o_reg, row_sum, q_mine)  # it is done with its queries
         else:

@@ -59,22 +59,23 @@ def fetch_share(tile: Array, source: Array, first_row: int, share: int, shares: 
     row, column = uint32(uint32(cuda.threadIdx.x) >> 3), uint32((uint32(cuda.threadIdx.x) & 7) * VECTOR)
     mine = view(source, (row, column), source.shape)  # the same for every tile, so it is worked out once
     mine = view(mine, (uint32(first_row), 0), source.shape)
+    to = view(tile, (row, column), tile.shape)
     for copy in unroll(range(downs * runs)):
         down, across = copy // runs * rows_at_once, copy % runs * RUN
         inside = column + across < head_dim and (rows % rows_at_once == 0 or row + down < rows)
         if copy * shares // (downs * runs) == share and inside:
-            copy_async(tile, (row + down, column + across), mine, (down, across))
+            copy_async(to, (down, across), mine, (down, across))
 
 
 @cuda.jit(device=True, forceinline=True)
 def count_tiles(n_keys: int, diagonal: int, n_rows: int, keys_per_tile: int, head_dim: int) -> tuple[int, int]:
-    """How many of a block's tiles are plain, and how many it sees at all. Its first row sees up to key `diagonal`.
+    """How many of a block's tiles are plain, and the last tile that it sees. Its first row sees up to key `diagonal`.
 
-    A plain tile has nothing to hide and a whole tile after it, and its rows are whole fragments.
+    A plain tile has nothing to hide, and its rows are whole fragments. The last tile never counts as one.
     """
-    keys_seen = max(min(n_keys, diagonal + n_rows), 1)  # by the block's last row
-    plain_keys = max(min(diagonal + 1, keys_seen - keys_per_tile), 0) if head_dim % FRAGMENT == 0 else 0
-    return int32(uint32(plain_keys) // keys_per_tile), int32(uint32(keys_seen + keys_per_tile - 1) // keys_per_tile)
+    last_key = max(min(n_keys, diagonal + n_rows) - 1, 0)  # that the block's last row sees
+    plain_keys = max(min(diagonal + 1, last_key), 0) if head_dim % FRAGMENT == 0 else 0
+    return int32(uint32(plain_keys) // keys_per_tile), int32(uint32(last_key) // keys_per_tile)
 
 
 @cuda.jit(device=True, forceinline=True)
@@ -85,6 +86,18 @@ def hide_if_crossed(s_reg: Array, n_keys: int, diagonal: int) -> None:
 
 
 @cuda.jit(device=True, forceinline=True)
+def count_down(first: int, last: int) -> range:
+    """From `first` down to `last`, both included, in 32 bits."""
+    return range(int32(first), int32(last - 1), int32(-1))
+
+
+@cuda.jit(device=True, forceinline=True)
 def buffers_of(tile: int) -> tuple[int, int]:
     """Which of two buffers a tile lies in, and which its neighbours do."""
     return uint32(tile & 1), uint32((tile + 1) & 1)
+
+
+@cuda.jit(device=True, forceinline=True)
+def first_keys_of(tile: int, keys_per_tile: int) -> tuple[int, int]:
+    """Where a tile starts, and where the one that is used next does. Tile 0 has no next, so it is fetched again."""
+    return int32(tile * keys_per_tile), int32(max(int32(tile - 1), int32(0)) * keys_per_tile)
