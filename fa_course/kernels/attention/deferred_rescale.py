@@ -14,7 +14,6 @@ from fa_course.kernels.attention.parts.half_tiles import FRAGMENT, fetch_tile, f
 from fa_course.kernels.attention.parts.quick_softmax import careful_weights, try_beside_values
 from fa_course.kernels.attention.parts.resident_scores import (
     buffers_of,
-    count_down,
     count_tiles,
     fetch_share,
     first_keys_of,
@@ -75,7 +74,8 @@ def kernel(head_dim: int = 64, keys_per_tile: int = 64, split: int = 1) -> Kerne
         cuda.syncthreads()  # Q is complete
         keep_queries(q_reg, q_mine)
 
-        for tile in count_down(last_tile, plain_tiles):  # at the edge, or on the diagonal
+        tile = last_tile
+        while tile >= plain_tiles:  # at the edge, or on the diagonal
             now, other = buffers_of(tile)
             first_key, next_key = first_keys_of(tile, keys_per_tile)
             wait_copies(0)
@@ -88,8 +88,9 @@ def kernel(head_dim: int = 64, keys_per_tile: int = 64, split: int = 1) -> Kerne
             score_steps(s_reg, q_reg, q_mine, k_shared[now])
             hide_if_crossed(s_reg, n_keys - first_key, diagonal - first_key)
             careful_weights(p_reg, s_reg, row_max, row_sum, o_reg, scale_log2)
+            tile = int32(tile - 1)
 
-        for tile in count_down(plain_tiles - 1, 0):  # nothing to hide, and no edge to test for
+        while tile >= 0:  # nothing to hide, and no edge to test for
             now, other = buffers_of(tile)
             first_key, next_key = first_keys_of(tile, keys_per_tile)
             wait_copies(0)
@@ -103,6 +104,7 @@ def kernel(head_dim: int = 64, keys_per_tile: int = 64, split: int = 1) -> Kerne
             if not try_beside_values(p_reg, s_reg, row_max, row_sum, scale_log2, o_reg, v_shared[other]):
                 score_steps(s_reg, q_reg, q_mine, k_shared[now])  # the bet is lost: start this tile again
                 careful_weights(p_reg, s_reg, row_max, row_sum, o_reg, scale_log2)
+            tile = int32(tile - 1)
 
         wait_copies(0)
         cuda.syncthreads()  # the last V is complete

@@ -19,7 +19,6 @@ from fa_course.kernels.attention.parts.grid import score_scale
 from fa_course.kernels.attention.parts.half_tiles import FRAGMENT, fetch_tile, fit_block, tile_width
 from fa_course.kernels.attention.parts.resident_scores import (
     buffers_of,
-    count_down,
     count_tiles,
     fetch_share,
     first_keys_of,
@@ -80,7 +79,8 @@ def kernel(head_dim: int = 64, keys_per_tile: int = 64, split: int = 1) -> Kerne
         cuda.syncthreads()  # Q is complete
         keep_queries(q_reg, q_mine)
 
-        for tile in count_down(last_tile, plain_tiles):  # at the edge, or on the diagonal
+        tile = last_tile
+        while tile >= plain_tiles:  # at the edge, or on the diagonal
             now, other = buffers_of(tile)
             first_key, next_key = first_keys_of(tile, keys_per_tile)
             wait_copies(0)
@@ -93,8 +93,9 @@ def kernel(head_dim: int = 64, keys_per_tile: int = 64, split: int = 1) -> Kerne
             update_maxima(s_reg, row_max, row_sum, o_reg, scale_log2)
             make_weights(s_reg, row_max, row_sum, scale_log2)
             add_weighted_values(o_reg, s_reg, v_shared[now])
+            tile = int32(tile - 1)
 
-        for tile in count_down(plain_tiles - 1, 0):  # nothing to hide, and no edge to test for
+        while tile >= 0:  # nothing to hide, and no edge to test for
             now, other = buffers_of(tile)
             first_key, next_key = first_keys_of(tile, keys_per_tile)
             wait_copies(0)
@@ -108,6 +109,7 @@ def kernel(head_dim: int = 64, keys_per_tile: int = 64, split: int = 1) -> Kerne
             update_maxima(s_reg, row_max, row_sum, o_reg, scale_log2)
             make_weights(s_reg, row_max, row_sum, scale_log2)
             add_weighted_values(o_reg, s_reg, v_shared[now])
+            tile = int32(tile - 1)
 
         wait_copies(0)
         store_output(out_head, first_row + warp_row, o_reg, row_sum)

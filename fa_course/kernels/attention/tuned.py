@@ -1,4 +1,4 @@
-"""`deferred_rescale`, with tiles searched for the GPU, long blocks first, idle warps at rest and coalesced output."""
+"""`deferred_rescale`, with tiles searched for the GPU, long blocks first, warps that skip hidden tiles, coalesced output."""
 
 from functools import cache
 
@@ -40,7 +40,6 @@ from fa_course.kernels.attention.parts.half_tiles import (
 from fa_course.kernels.attention.parts.quick_softmax import careful_weights, try_beside_values
 from fa_course.kernels.attention.parts.resident_scores import (
     buffers_of,
-    count_down,
     count_tiles,
     fetch_share,
     first_keys_of,
@@ -115,7 +114,8 @@ def kernel(head_dim: int = 64, tiles: Tiles = H100[64]) -> Kernel:
         cuda.syncthreads()  # Q is complete
         keep_queries(q_reg, q_mine)
 
-        for tile in count_down(last_tile, plain_tiles):  # at the edge, or on the diagonal
+        tile = last_tile
+        while tile >= plain_tiles:  # at the edge, or on the diagonal
             now, other = buffers_of(tile)
             first_key, next_key = first_keys_of(tile, keys_per_tile)
             wait_copies(0)
@@ -129,8 +129,9 @@ def kernel(head_dim: int = 64, tiles: Tiles = H100[64]) -> Kernel:
                 score_steps(s_reg, q_reg, q_mine, k_shared[now])
                 hide_if_crossed(s_reg, n_keys - first_key, diagonal - first_key)
                 careful_weights(p_reg, s_reg, row_max, row_sum, o_reg, scale_log2)
+            tile = int32(tile - 1)
 
-        for tile in count_down(plain_tiles - 1, 0):  # nothing to hide, and no edge to test for
+        while tile >= 0:  # nothing to hide, and no edge to test for
             now, other = buffers_of(tile)
             first_key, next_key = first_keys_of(tile, keys_per_tile)
             wait_copies(0)
@@ -144,6 +145,7 @@ def kernel(head_dim: int = 64, tiles: Tiles = H100[64]) -> Kernel:
             if not try_beside_values(p_reg, s_reg, row_max, row_sum, scale_log2, o_reg, v_shared[other]):
                 score_steps(s_reg, q_reg, q_mine, k_shared[now])  # the bet is lost: start this tile again
                 careful_weights(p_reg, s_reg, row_max, row_sum, o_reg, scale_log2)
+            tile = int32(tile - 1)
 
         wait_copies(0)
         cuda.syncthreads()  # the last V is complete

@@ -86,12 +86,6 @@ def hide_if_crossed(s_reg: Array, n_keys: int, diagonal: int) -> None:
 
 
 @cuda.jit(device=True, forceinline=True)
-def count_down(first: int, last: int) -> range:
-    """From `first` down to `last`, both included, in 32 bits."""
-    return range(int32(first), int32(last - 1), int32(-1))
-
-
-@cuda.jit(device=True, forceinline=True)
 def buffers_of(tile: int) -> tuple[int, int]:
     """Which of two buffers a tile lies in, and which its neighbours do."""
     return uint32(tile & 1), uint32((tile + 1) & 1)
