@@ -1,4 +1,4 @@
-"""`deferred_rescale`, with tiles searched for the GPU, long blocks first, warps that skip hidden tiles, coalesced output."""
+"""`deferred_rescale`, with searched tiles, long blocks first, warps that skip hidden tiles and coalesced output."""
 
 from functools import cache
 
