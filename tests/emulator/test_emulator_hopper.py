@@ -8,6 +8,7 @@ import pytest
 
 import fa_course as fa
 from fa_course.kernels.common import pipeline
+from fa_course.show.pipelines import schedule
 
 FP16 = np.float16
 INPUTS = {
@@ -19,7 +20,7 @@ INPUTS = {
 TMA, MATMUL = ("transpose", "tma"), ("matmul", "wgmma")
 ROLES, BACKWARD = ("attention", "warp_specialized"), ("attention_backward", "hopper")
 BUGS = {
-    "the wrong phase": (TMA, "wait_phase(landed, 0, 0)", "wait_phase(landed, 0, 1)", "barrier|race", "phase"),
+    "the wrong phase": (TMA, "wait_phase(landed, 0, 0)", "wait_phase(landed, 0, 1)", "deadlock", "waiting for phase 1 of `landed"),
     "too many bytes": (TMA, "0, tile_bytes)", "0, 2 * tile_bytes)", "deadlock", "16,384.*32,768|32,768.*16,384"),
     "too few bytes": (TMA, "0, tile_bytes)", "0, tile_bytes // 2)", "barrier", "overfills phase 0"),
     "too many arrivals": (TMA, "init_barrier(landed, 0, 1)", "init_barrier(landed, 0, 2)", "deadlock", "arrival"),
@@ -59,10 +60,8 @@ def test_a_producer_that_does_not_wait_for_its_stage_is_caught(tmp_path):
 
 
 def test_overlap_shortens_the_order_of_events():
-    from fa_course.show.pipelines import schedule
-
     steps = ("wgmma", "overlapped")
-    traces = [fa.trace_step(fa.step("attention", name), *INPUTS["attention"])[1] for name in steps]
+    traces = [fa.trace_step(fa.step("attention", name), *INPUTS["attention"]) for name in steps]
     plain, overlapped = (max(span.end for span in schedule(trace.events)) for trace in traces)
     assert overlapped < plain and traces[0].products == traces[1].products == 2 * 2 * 4
     assert b"PNG" in fa.show.pipeline(dict(zip(steps, traces, strict=True)))._repr_png_()

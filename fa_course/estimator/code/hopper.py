@@ -41,7 +41,7 @@ class Hopper:
     def _copy_in(self, site: int, mask: Any, tile: Ref, _: Any, corner: Index, barriers: Ref, index: Index) -> None:
         _on_barrier(self._copy(site, "load", tile, corner), barriers.address(index))
 
-    def _copy_out(self, site: int, mask: Any, _: Any, corner: Index, tile: Ref) -> None:
+    def _copy_out(self, site: int, mask: Any, _: Any, corner: Index, tile: Ref, add: bool = False) -> None:
         self._copy(site, "store", tile, corner)
 
     def _copy(self, site: int, kind: str, tile: Ref, corner: Index) -> Node:
@@ -49,7 +49,7 @@ class Hopper:
         node.site = site, "global", kind
         return node
 
-    def _product(self, site: int, mask: Any, acc: Ref, a: Ref, b: Ref, add: Any, depth: Any = None) -> None:
+    def _product(self, site: int, mask: Any, acc: Ref, a: Ref, b: Ref, add: Any, depth: Any = None, *_: Any) -> None:
         """One instruction for every 16 of the depth. `bounds` holds its columns and its bytes of tiles."""
         depth, count, in_words = b.shape[1] if depth is None else depth, acc.shape[0], len(a.shape) == 1
         if isinstance(depth, Symbol):

@@ -37,7 +37,7 @@ class UnorderedBlock(Batch):
     def _copy_in(self, site: SampledSite, mask: Mask, view: View, tensor_map: Any, corner: Index, *_: Any) -> None:
         self._copy(site, mask, view, tensor_map[0], corner, "load")
 
-    def _copy_out(self, site: SampledSite, mask: Mask, tensor_map: Any, corner: Index, view: View) -> None:
+    def _copy_out(self, site: SampledSite, mask: Mask, tensor_map: Any, corner: Index, view: View, *_: Any) -> None:
         self._copy(site, mask, view, tensor_map[0], corner, "store")
 
     def _copy(self, site: SampledSite, mask: Mask, view: View, source: View, corner: Index, kind: str) -> None:
@@ -47,7 +47,9 @@ class UnorderedBlock(Batch):
             inside = np.minimum(first + (tile.rows, tile.columns), array.shape[-2:]) - np.maximum(first, 0)
             site.record_tile(array.name, kind, int(inside.clip(0).prod()) * array.unit)
 
-    def _product(self, site: SampledSite, mask: Mask, acc: Any, a: Any, b: View, add: Any, depth: Any = None) -> None:
+    def _product(
+        self, site: SampledSite, mask: Mask, acc: Any, a: Any, b: View, add: Any, depth: Any = None, *_: Any
+    ) -> None:
         first, size = int(mask.lanes.argmax()), self.threads.size
         acc, depth = one_array(acc, first), at(b.shape[1] if depth is None else depth, first)
         count = at(acc.shape[0], first)
