@@ -54,6 +54,7 @@ def gpu_device(ordinal: int) -> Device:
     """Ask the driver for the limits of one GPU."""
     from cuda.bindings import driver
 
+    driver.cuInit(0)
     handle = driver.cuDeviceGet(ordinal)[1]
 
     def attribute(name: str) -> int:

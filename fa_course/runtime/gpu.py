@@ -31,7 +31,8 @@ class Packed:
         self.configuration = function, *_three(grid), *_three(block), shared_bytes
         self.values, self.starts = array("q"), list[int]()  # slots of 8 bytes, and the first of each parameter
         self.arrays: list[tuple[int, Any]] = []  # each array or tensor map, with the slot that depends on its address
-        self._add(tuple(args))
+        with driver.on_device(ordinal):  # where a tensor map is encoded
+            self._add(tuple(args))
         first = self.values.buffer_info()[0]
         self.pointers, self.lock = array("q", [first + 8 * start for start in self.starts]), threading.Lock()
 

@@ -64,4 +64,4 @@ def test_overlap_shortens_the_order_of_events():
     traces = [fa.trace_step(fa.step("attention", name), *INPUTS["attention"]) for name in steps]
     plain, overlapped = (max(span.end for span in schedule(trace.events)) for trace in traces)
     assert overlapped < plain and traces[0].products == traces[1].products == 2 * 2 * 4
-    assert b"PNG" in fa.show.pipeline(dict(zip(steps, traces, strict=True)))._repr_png_()
+    assert b"PNG" in fa.show.pipeline(dict(zip(steps, traces, strict=True))).png()

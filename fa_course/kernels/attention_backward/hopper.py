@@ -71,7 +71,7 @@ def layout(width: int) -> tuple[list[tuple[int, ...]], list[int]]:
 
 
 @cache
-def kernel(head_dim: int = 64, order: int = 0) -> Kernel:
+def kernel(head_dim: int = 64) -> Kernel:
     depth, width = round_up(head_dim, 16), round_up(head_dim, STRIP)
     queries, strips = queries_for(width), width // STRIP
     words = queries // 4
@@ -107,40 +107,26 @@ def kernel(head_dim: int = 64, order: int = 0) -> Kernel:
         tile = int32(0)
         while tile < job.n_tiles:
             stage, corner = acquire(q, count + tile), query_corner(job, tile, queries)
+            ds_tile = ds_tiles[uint32(count + tile) & 1]  # the other consumer may still read the last one
             start_by_key(s_reg, k_tile, q.tiles[stage], warp, depth)  # S.T = K @ Q.T
             acquire(d_out, count + tile)
             start_by_key(dp_reg, v_tile, d_out.tiles[stage], warp, depth)  # dP.T = V @ dO.T
             finish_product(s_reg, 1)
             recompute_weights(s_reg, q.numbers[stage], problem.scale_log2)
             hide_unseen(s_reg, job, corner[2], warp, problem)
-            if order == 2:
-                round_words(p_reg, s_reg, k_tile)
-            if order == 2:
-                start_product(dv_reg, p_reg, d_out.tiles[stage], tile > 0)  # dV += P.T @ dO
-            finish_product(dp_reg, order == 2)
-            ds_tile = ds_tiles[uint32(count + tile) & 1]
+            finish_product(dp_reg, 0)
             make_score_gradients(ds_reg, ds_tile, s_reg, dp_reg, d_out.numbers[stage], warp)
-            if order != 2:
-                round_words(p_reg, s_reg, k_tile)
-                start_product(dv_reg, p_reg, d_out.tiles[stage], tile > 0)  # dV += P.T @ dO
-            if order == 0:
-                start_product(dk_reg, ds_reg, q.tiles[stage], tile > 0)  # dK += dS.T @ Q
+            round_words(p_reg, s_reg, k_tile)
+            start_product(dv_reg, p_reg, d_out.tiles[stage], tile > 0)  # dV += P.T @ dO
             sync_group(BOTH_CONSUMERS, CONSUMER_THREADS)  # all of dS is in shared memory
             start_query_gradients(dq_reg, ds_tile, k_tile, warp)  # dQ = dS @ K
-            if order == 0:
-                finish_product(dk_reg, 1)
-                release(q, count + tile)
-                release(d_out, count + tile)
-                finish_product(dq_reg, 0)
-            else:
-                start_product(dk_reg, ds_reg, q.tiles[stage], tile > 0)  # dK += dS.T @ Q
-                finish_product(dq_reg, 1)
-                release(d_out, count + tile)
+            start_product(dk_reg, ds_reg, q.tiles[stage], tile > 0)  # dK += dS.T @ Q
+            finish_product(dq_reg, 1)  # dQ leaves while the product for dK goes on
+            release(d_out, count + tile)
             add_to_sums(sums_map, corner, warp, dq_reg, dq_tile, queries)
-            if order != 0:
-                finish_product(dk_reg, 0)
-                release(q, count + tile)
-            finish_product(dv_reg, 0)
+            finish_product(dk_reg, 0)
+            release(q, count + tile)
+            finish_product(dv_reg, 0)  # long done, but the compiler must be told
             hold_words(p_reg)
             hold_words(ds_reg)
             tile = int32(tile + 1)
@@ -230,7 +216,6 @@ def plan(
     query_offset: int = 0,
     window: int | None = None,
     key_lengths: Array = None,
-    order: int = 0,
 ) -> list[Launch]:
     head_dim = max(q.shape[3], v.shape[3])  # the copy engine fills the narrower one up with zeros
     width = round_up(head_dim, STRIP)
@@ -242,5 +227,5 @@ def plan(
     outputs = warp_sums.sums_map(sums), TensorMap(dk, WARP_ROWS), TensorMap(dv, WARP_ROWS)
     args = (*inputs, numbers_map(shift), numbers_map(delta), *outputs, problem, key_lengths, q[0, 0, 0])
     blocks = min(device.multiprocessors, ceil_div(int(problem.n_jobs), 2 if problem.in_pairs else 1))
-    main = Launch(kernel(head_dim, order), blocks, THREADS, 2 * layout(width)[1][-1], args)
+    main = Launch(kernel(head_dim), blocks, THREADS, 2 * layout(width)[1][-1], args)
     return [before, main, warp_sums.plan(sums, dq, problem.scale)]

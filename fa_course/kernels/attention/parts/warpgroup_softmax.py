@@ -140,6 +140,7 @@ def weigh_during_product(
         correct(o_reg, corrections)
     for word in unroll(range(len(p_reg))):
         p_reg[word] = next_p[word]
+    hold_words(p_reg)  # or the moves would slip in after the next product's start
 
 
 @cuda.jit(device=True, forceinline=True)
