@@ -4,6 +4,7 @@ import json
 import lzma
 from pathlib import Path
 
+import hopper_kernels
 import numpy as np
 import pytest
 from generated_kernels import generate
@@ -25,6 +26,12 @@ def test_a_kernel_gives_the_gpus_result(program):
     np.testing.assert_array_equal(integers, recorded["integers"])
     relative, absolute = (1e-9, 1e-9) if program in GENERATED else (3e-7 * (program.name in CLOSE), 0)
     np.testing.assert_allclose(floats, recorded["floats"], rtol=relative, atol=absolute)
+
+
+@pytest.mark.parametrize("name", hopper_kernels.CASES)
+def test_a_hopper_primitive_gives_the_gpus_bits(name):
+    recorded = json.loads(hopper_kernels.RECORD.read_text(encoding="utf-8"))["digests"]
+    assert hopper_kernels.digest(hopper_kernels.outputs(name, fa.trace)) == recorded[name]
 
 
 def narrowest_type(values):

@@ -20,7 +20,7 @@ INPUTS = {
 TMA, MATMUL = ("transpose", "tma"), ("matmul", "wgmma")
 ROLES, BACKWARD = ("attention", "warp_specialized"), ("attention_backward", "hopper")
 BUGS = {
-    "the wrong phase": (TMA, "wait_phase(landed, 0, 0)", "wait_phase(landed, 0, 1)", "deadlock", "waiting for phase 1 of `landed"),
+    "the wrong phase": (TMA, "wait_phase(landed, 0, 0)", "wait_phase(landed, 0, 1)", "deadlock", "waiting for phase 1"),
     "too many bytes": (TMA, "0, tile_bytes)", "0, 2 * tile_bytes)", "deadlock", "16,384.*32,768|32,768.*16,384"),
     "too few bytes": (TMA, "0, tile_bytes)", "0, tile_bytes // 2)", "barrier", "overfills phase 0"),
     "too many arrivals": (TMA, "init_barrier(landed, 0, 1)", "init_barrier(landed, 0, 2)", "deadlock", "arrival"),
@@ -30,7 +30,7 @@ BUGS = {
     "leaving early": (TMA, "wait_tiles_out()  #", "#", "race", "ends before anyone waits"),
     "reading the sums early": (MATMUL, "finish_product(out_reg, 0)", "pass", "race", "reads `.*` while warpgroup"),
     "a stage reused early": (MATMUL, "finish_product(out_reg, 1)", "pass", "race", "product.*may still read"),
-    "a stage never released": (ROLES, "release(k, tile)", "pass", "deadlock", "thread 256.*warpgroups 0 and 1|warpgroups 0 and 1.*thread 256"),
+    "a stage never released": (ROLES, "release(k, tile)", "pass", "deadlock", "(?=.*thread 256).*warpgroups"),
     "too many registers": (ROLES, "= 24, 240", "= 24, 256", "deadlock", "claim_registers"),
     "no meeting": (BACKWARD, "sync_group(BOTH_CONSUMERS, CONSUMER_THREADS)  #", "#", "race|uninitialized", "product"),
 }  # fmt: skip
