@@ -14,6 +14,7 @@ from fa_course import huggingface_masks as masks
 from fa_course.huggingface_masks import Window, read_mask
 from fa_course.kernels.step import Step
 from fa_course.ops.attention import ATTENTION, attention
+from fa_course.runtime.interop import is_followed
 
 NAME = "fa_course"  # transformers would take a name with "flash" in it for a version of the flash-attn package
 USE_STOCK = 'use attn_implementation="eager"'
@@ -46,7 +47,7 @@ def register_attention(step: str | Step | None = None) -> str:
     """Make `fa.attention` known to transformers, and return the name to pass as `attn_implementation`.
 
     It serves float32, float16 and bfloat16 models: with or without a KV cache, with grouped heads, any mask, position
-    biases and capped scores. Dropout and `backward()` are errors. With `step`, every call runs that step. Each step
+    biases and capped scores. It trains too, but not with dropout. With `step`, every call runs that step. Each step
     gets a name of its own, so an edited one reaches a loaded model through `model.set_attn_implementation(name)`.
     """
     try:
@@ -96,7 +97,13 @@ def attention_forward(
     else:
         raise ValueError(f"The model caps or biases its scores, which step {step.name!r} cannot: {masks.ANY_STEP}")
     learning = [one for one in (q, k, v, position_bias, attention_mask) if one is not None and one.requires_grad]
-    return _forward_only().apply(run, *learning) if learning else run(), None
+    if learning:
+        from fa_course.ops import autograd
+
+        added = [one for one in (position_bias, attention_mask) if one is not None and one.requires_grad]
+        if problem := autograd.obstacle(q, v, added[0] if added else None, step):
+            return _forward_only().apply(run, problem, *learning), None
+    return run(), None
 
 
 def _in_one_call(q: Any, k: Any, v: Any, mask: Any, bias: Any, causal: bool, step: Step | None, **options: Any) -> Any:
@@ -112,7 +119,8 @@ def _in_one_call(q: Any, k: Any, v: Any, mask: Any, bias: Any, causal: bool, ste
         if other is not None:
             bias = bias + other if other.is_floating_point() else bias.where(other, -float("inf"))
         options["attn_mask"] = bias
-    if step is not None or nq == 1:  # a step's precision may not be the model's, and one token's layout is any layout
+    # A step's precision may not be the model's, one token's layout is any layout, and autograd cannot follow `out`.
+    if step is not None or nq == 1 or is_followed(q, k, v):
         return attention(q, k, v, step=step, **options).to(v.dtype).transpose(1, 2).contiguous()
     out = v.new_empty(batch, nq, heads, v.shape[3])
     attention(q, k, v, out=out.transpose(1, 2), **options)
@@ -176,16 +184,17 @@ def _refuse_extras(module: Any, value: Any, mask: Any, dropout: float, more: dic
 
 @cache
 def _forward_only() -> Any:
-    """Runs attention for a model outside `torch.no_grad()`. To detach instead would silently give wrong gradients."""
+    """Runs a call that cannot be differentiated. To detach instead would silently give wrong gradients."""
     import torch
 
     class ForwardOnly(torch.autograd.Function):
         @staticmethod
-        def forward(context: Any, run: Callable[[], Any], *inputs: Any) -> Any:
+        def forward(context: Any, run: Callable[[], Any], problem: str, *inputs: Any) -> Any:
+            context.problem = problem
             return run()
 
         @staticmethod
         def backward(context: Any, gradient: Any) -> Any:
-            raise NotImplementedError('fa_course has no backward pass: to train, use attn_implementation="sdpa"')
+            raise NotImplementedError(f'{context.problem}. To train this model as it is, use attn_implementation="sdpa"')
 
     return ForwardOnly

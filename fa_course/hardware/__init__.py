@@ -15,6 +15,7 @@ from .tensor_cores import (
     as_operand,
     as_operand_like,
     load_a,
+    load_a_transposed,
     load_accumulator,
     load_b,
     load_b_transposed,
@@ -28,7 +29,7 @@ Kernel: TypeAlias = Any  # what `cuda.jit` returns
 
 __all__ = [
     "EMULATED", "PROFILES", "Array", "Device", "GpuUnusable", "Kernel", "as_operand", "backend", "commit_copies",
-    "as_operand_like", "copy_async", "copy_word_async",
+    "as_operand_like", "copy_async", "copy_word_async", "load_a_transposed",
     "default_device", "exp2", "load16", "load_a", "load_accumulator", "load_b", "load_b_transposed",
     "load_pair", "mma", "reciprocal", "store16", "store_accumulator", "store_pair", "unroll", "view", "wait_copies",
 ]  # fmt: skip

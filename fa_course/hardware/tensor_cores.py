@@ -79,6 +79,12 @@ def load_a(typingctx: Any, tile: Any, index: Any) -> Any:
 
 
 @intrinsic
+def load_a_transposed(typingctx: Any, tile: Any, index: Any) -> Any:
+    """`load_a_transposed(tile, (row, column))`: the transpose of that 16 x 16 tile, as a left operand."""
+    return _load_operand("load_a_transposed", "a", COLUMN_MAJOR, tile, index)
+
+
+@intrinsic
 def load_b(typingctx: Any, tile: Any, index: Any) -> Any:
     """`load_b(tile, (row, column))`: the 16 x 16 tile with that corner, as a right operand."""
     return _load_operand("load_b", "b", ROW_MAJOR, tile, index)

@@ -9,6 +9,7 @@ import numpy as np
 from fa_course.hardware import Array, Device
 from fa_course.kernels.attention import STEPS
 from fa_course.kernels.step import Launch, Step
+from fa_course.runtime import interop
 from fa_course.runtime.layout import contiguous_strides
 
 from . import attention_arguments, attention_benchmarks, attention_launches, dispatch, wide_choice
@@ -59,11 +60,18 @@ def attention(
     `step` is a `Step` or one of `fa.steps("attention")`. Without it the fastest runs: in fp16 or bf16 if all inputs
     are, else in fp32. The result has the step's precision and the library of q. It is contiguous; for another layout,
     pass a transposed view as `out`.
+
+    PyTorch tensors work with autograd, autocast and `torch.compile`.
     """
-    return dispatch.call(
-        ATTENTION, (q, k, v), step, out, causal=causal, query_offset=query_offset, scale=scale, window=window,
-        key_lengths=key_lengths, attn_mask=attn_mask, softcap=softcap, return_lse=return_lse,
-    )  # fmt: skip
+    options = {
+        "causal": causal, "query_offset": query_offset, "scale": scale, "window": window, "key_lengths": key_lengths,
+        "attn_mask": attn_mask, "softcap": softcap,
+    }  # fmt: skip
+    if interop.is_followed(q, k, v, attn_mask):
+        from . import autograd
+
+        return autograd.attention(q, k, v, step, out, return_lse, options)
+    return dispatch.call(ATTENTION, (q, k, v), step, out, return_lse=return_lse, **options)
 
 
 class Attention(Operation):

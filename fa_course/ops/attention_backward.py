@@ -7,6 +7,7 @@ import numpy as np
 
 from fa_course.hardware import Array, Device
 from fa_course.kernels.attention_backward import STEPS
+from fa_course.kernels.attention_backward.parts.sunken_rows import SUNKEN
 from fa_course.kernels.step import DTYPES, Launch, Step
 
 from . import attention_backward_benchmarks, attention_backward_launches, dispatch
@@ -16,7 +17,7 @@ from .base import Case, Operand, Operation, Shape, SpotCheck
 from .prepare import obstacle_to
 
 # With no `step`, a call gets the first of these that takes it and can run on the device. The last takes every call.
-CANDIDATES = ("recomputed",)
+CANDIDATES = ("tensor_cores", "recomputed")
 
 
 def attention_backward(
@@ -34,28 +35,31 @@ def attention_backward(
     key_lengths: Any = None,
     attn_mask: Any = None,
     softcap: float | None = None,
+    d_lse: Any = None,
     step: str | Step | None = None,
 ) -> Any:
     """The gradients `(dq, dk, dv)` of a loss whose gradient by attention's result is `d_out`.
 
     `out` and `lse` are what `fa.attention(q, k, v, return_lse=True)` gave, and the options must be that call's. Heads
-    have at most 128 columns. PyTorch tensors need no call of this: `fa.attention` takes part in autograd.
+    have at most 128 columns. `d_lse` is the gradient by `lse`, for a loss that uses that too. PyTorch tensors need no
+    call of this: `fa.attention` takes part in autograd.
 
     `step` is a `Step` or one of `fa.steps("attention_backward")`. Without it the fastest runs. Only "recomputed" gives
     the same bits in every run: the others add up `dq` with atomics, in whichever order their blocks finish.
     """
     return dispatch.call(
         ATTENTION_BACKWARD, (d_out, q, k, v, out, lse), step, None, causal=causal, query_offset=query_offset,
-        scale=scale, window=window, key_lengths=key_lengths, attn_mask=attn_mask, softcap=softcap,
+        scale=scale, window=window, key_lengths=key_lengths, attn_mask=attn_mask, softcap=softcap, d_lse=d_lse,
     )  # fmt: skip
 
 
-def check_head_size(*sizes: int) -> None:
-    if max(sizes) > LADDER_HEAD_DIM:
-        raise ValueError(
-            f"d is {max(sizes)}, and the backward pass takes at most {LADDER_HEAD_DIM}: use more and smaller heads, "
-            "or call fa.attention under torch.no_grad() if you need no gradients"
-        )
+def head_size_problem(head_dim: int, value_dim: int) -> str | None:
+    if head_dim <= LADDER_HEAD_DIM and value_dim <= LADDER_HEAD_DIM:
+        return None
+    return (
+        f"d is {max(head_dim, value_dim)}, and the backward pass takes at most {LADDER_HEAD_DIM}: use more and "
+        "smaller heads, or call fa.attention under torch.no_grad() if you need no gradients"
+    )
 
 
 class AttentionBackward(Operation):
@@ -63,7 +67,12 @@ class AttentionBackward(Operation):
 
     name = "attention_backward"
     steps = STEPS
-    inputs = (*map(Operand, ("d_out", *"qkv", "out")), Operand("lse", np.dtype(np.float32)), *ATTENTION.inputs[3:])
+    inputs = (
+        *map(Operand, ("d_out", "q", "k", "v", "out")),
+        Operand("lse", np.dtype(np.float32)),
+        Operand("d_lse", np.dtype(np.float32), keyword=True),
+        *ATTENTION.inputs[3:],
+    )
     outputs = (Operand("dq"), Operand("dk"), Operand("dv"))
     shape_names = ATTENTION.shape_names
     unit = "TFLOP/s"
@@ -78,9 +87,9 @@ class AttentionBackward(Operation):
     )
 
     def accept(self, name: str, value: Any, others: Mapping[str, Any]) -> Any:
-        return ATTENTION.accept(name, value, others)
+        return value if name == "d_lse" else ATTENTION.accept(name, value, others)
 
-    def validate(self, *shapes: Shape, **options: Any) -> tuple[Shape, dict[str, Any]]:
+    def validate(self, *shapes: Shape, d_lse: Any = None, **options: Any) -> tuple[Shape, dict[str, Any]]:
         d_out, q, k, v, out, lse = shapes
         if "return_lse" in options:
             raise TypeError("attention_backward has no argument 'return_lse': see help(fa.attention_backward)")
@@ -88,13 +97,20 @@ class AttentionBackward(Operation):
         for name, shape, wanted in (("d_out", d_out, result), ("out", out, result), ("lse", lse, result[:-1])):
             if shape != wanted:
                 raise ValueError(f"{name} has shape {shape}, and q has {q}: pass one of shape {wanted}")
-        check_head_size(q[-1], v[-1])
-        return q, options
+        if problem := head_size_problem(q[-1], v[-1]):
+            raise ValueError(problem)
+        if d_lse is None:
+            return q, options
+        if d_lse.shape != lse:
+            raise ValueError(f"d_lse has shape {d_lse.shape}: pass one of the shape of lse, {lse}")
+        return q, {**options, "d_lse": d_lse}
 
     def output_shapes(self, first: Shape, shapes: Sequence[Shape], options: Mapping[str, Any]) -> dict[str, Shape]:
         return dict(zip(("dq", "dk", "dv"), shapes[1:4], strict=True))
 
     def refusal(self, step: Step, shapes: Sequence[Shape], options: Mapping[str, Any]) -> str | None:
+        if "d_lse" in options and "d_lse" not in step.parameters:
+            return "d_lse"
         return ATTENTION.refusal(step, shapes[1:4], options)
 
     def choose(self, precision: str, shapes: Sequence[Shape], options: Mapping[str, Any], device: Device) -> str:
@@ -114,7 +130,10 @@ class AttentionBackward(Operation):
         plain = self.validate(d_out.shape, q.shape, k.shape, v.shape, out.shape, lse.shape, **options)[1]
         scores, slope, keys, values = scores_of(q, k, v, options, plain)
         weights = np.exp(scores - np.where(np.isneginf(lse), np.inf, lse)[..., None])
-        d_scores = weights * (d_out @ values.mT - (d_out * out).sum(axis=-1, keepdims=True)) * slope
+        delta = (d_out * out).sum(axis=-1) - np.asarray(plain.get("d_lse", 0), np.float64)
+        sunken = (lse < SUNKEN) & np.isfinite(lse)
+        weights[sunken] /= weights[sunken].sum(axis=-1, keepdims=True)
+        d_scores = weights * (d_out @ values.mT - delta[..., None]) * slope
         if attention_backward_launches.has_lone_keys(k.shape[-2], plain):
             d_scores[...] = 0
 

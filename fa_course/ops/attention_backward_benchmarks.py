@@ -32,10 +32,10 @@ PEERS = (
     Peer("sdpa_flash", "PyTorch SDPA, flash, backward", _flash, ("fp16", "bf16")),
     Peer("sdpa_cudnn", "PyTorch SDPA, cuDNN, backward", _cudnn, ("fp16", "bf16")),
 )
-FAST = ("recomputed",)
+FAST = ("tensor_cores",)
 
 BENCHMARKS = (
-    Benchmark("ladder", [MAIN, Case(MAIN.shape, CAUSAL)], ("recomputed", *FAST[1:]), FLASH, "bf16"),
+    Benchmark("ladder", [MAIN, Case(MAIN.shape, CAUSAL)], ("recomputed", *FAST), FLASH, "bf16"),
     Benchmark("grid", [Case(shape) for shape in PAPER_GRID], FAST, FLASH, "bf16"),
     Benchmark("grid_causal", [Case(shape, CAUSAL) for shape in PAPER_GRID], FAST, FLASH, "bf16"),
 )

@@ -7,6 +7,8 @@ import numpy as np
 
 from fa_course.hardware import Array, Device
 from fa_course.kernels.attention.parts import narrow_lengths
+from fa_course.kernels.attention.parts.score_options import Options
+from fa_course.kernels.attention_backward.parts import sunken_rows
 from fa_course.kernels.common import strided_copy
 from fa_course.kernels.step import Launch, Step, scratch
 
@@ -22,12 +24,13 @@ def launches(step: Step, arrays: Sequence[Array], device: Device, options: Mappi
         options["attn_mask"] = options["attn_mask"].broadcast_to((*q.shape[:-1], n_keys))
         if q.ndim > 4:  # a broadcast view's batch axes cannot be merged
             return [launch for i in range(len(q)) for launch in launches(step, *_element(i, arrays, device, options))]
-    lse = arrays[5]
-    if not lse.contiguous:
-        given, lse = lse, scratch(lse, lse.shape)
-        around += strided_copy.plan(given, lse)
     d_out, q, k, v, out, dq, dk, dv = map(_with_four_axes, (*arrays[:5], *arrays[6:]))
-    options["lse"] = lse.reshape(q.shape[:3])
+    options["lse"] = arrays[5]
+    for name in sorted(options.keys() & {"lse", "d_lse"}):
+        if not (given := options[name]).contiguous:
+            options[name] = scratch(given, given.shape)
+            around += strided_copy.plan(given, options[name])
+        options[name] = options[name].reshape(q.shape[:3])
 
     seen = min(n_keys, q.shape[2] + options.get("query_offset", n_keys))
     if seen <= 0:
@@ -46,6 +49,10 @@ def launches(step: Step, arrays: Sequence[Array], device: Device, options: Mappi
     if "attn_mask" in options:
         mask = options["attn_mask"]
         options["attn_mask"] = mask[(None,) * (4 - mask.ndim)][:, :, :, :seen]
+        if mask.dtype != np.bool_:
+            d_lse = options.pop("d_lse", None)
+            launch, d_out, options["d_lse"] = sunken_rows.plan(d_out, d_lse, q, k, Options(**options))
+            around.append(launch)
     around += step.launches([d_out, q, k, v, out, dq, dk, dv], device, options)
     return around + _zeros(dq, dk) if has_lone_keys(n_keys, options) else around
 
@@ -53,7 +60,7 @@ def launches(step: Step, arrays: Sequence[Array], device: Device, options: Mappi
 def has_lone_keys(n_keys: int, options: Mapping[str, Any]) -> bool:
     """Whether no query has a choice of keys. Its one weight is then 1 whatever q and k are, so that dq and dk are
     exactly zero, where dP - delta would leave rounding errors."""
-    return n_keys == 1 or options.get("window") == 1
+    return (n_keys == 1 or options.get("window") == 1) and options.get("d_lse") is None
 
 
 def forward(attention: Operation, arrays: Sequence[Array], device: Device, options: Mapping[str, Any]) -> list[Launch]:
@@ -73,5 +80,5 @@ def _zeros(*arrays: Array) -> list[Launch]:
 
 def _element(i: int, arrays: Sequence[Array], device: Device, options: Mapping[str, Any]) -> tuple[Any, ...]:
     """The same call, on one element of the first batch axis."""
-    parts = {name: options[name][i] for name in ("attn_mask", "key_lengths") if name in options}
+    parts = {name: options[name][i] for name in ("attn_mask", "key_lengths", "d_lse") if name in options}
     return [array[i] for array in arrays], device, {**options, **parts}

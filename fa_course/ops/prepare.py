@@ -44,7 +44,7 @@ def prepare_case(operation: Operation, step: str | Step, case: Case, precision: 
     specs = {name: View(0, shape, dtype, operation.strides(case, shape, dtype.itemsize)).spec for name, shape in shapes}
     if specs[names[-1]].strides is None:  # as the plan would make it, in whichever type
         del specs[names[-1]]
-    specs |= {one.name: Spec(specs[one.name].shape, one.dtype) for one in operation.inputs if one.dtype}
+    specs |= {one.name: Spec(specs[one.name].shape, one.dtype) for one in operation.inputs if one.dtype and one.name in specs}
     return prepare(operation, None if step == AUTO else step, specs, case.options, device)
 
 
@@ -57,7 +57,7 @@ def _plan(
     shapes = [specs[name].shape for name in operation.input_names]
     optional = {one.name: specs[one.name] for one in operation.inputs if one.keyword and one.name in specs}
     first_shape, options = operation.validate(*shapes, **options, **optional)
-    precision = _precision(operation, wanted, specs)
+    precision = precision_of(operation, wanted, specs)
     dtypes = {one.name: one.dtype or DTYPES[precision] for one in (*operation.inputs, *operation.outputs)}
     dtypes |= {one.name: specs[one.name].dtype for one in operation.inputs if one.as_is and one.name in specs}
     strided = any(_has_gaps(spec, device) for name, spec in specs.items() if name not in optional)
@@ -113,7 +113,7 @@ def obstacle_to(step: Step, shapes: Sequence[Shape], device: Device, precision: 
     return obstacle(shapes, device) if obstacle else None
 
 
-def _precision(operation: Operation, wanted: Step | None, specs: Mapping[str, Spec]) -> str:
+def precision_of(operation: Operation, wanted: Step | None, specs: Mapping[str, Spec]) -> str:
     """That of the inputs if they agree, and else fp32; but always one that a named step has."""
     found = {PRECISIONS.get(specs[one.name].dtype.type) for one in operation.inputs if not (one.dtype or one.keyword)}
     precision = len(found) == 1 and next(iter(found)) or "fp32"

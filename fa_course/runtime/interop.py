@@ -23,6 +23,22 @@ def is_tensor(value: Any) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
+def is_followed(first: Any, *others: Any) -> bool:
+    """Whether these are tensors that autograd, autocast or `torch.compile` has a say over."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(first, torch.Tensor):
+        return False
+    if torch.is_grad_enabled():
+        for one in (first, *others):
+            if getattr(one, "requires_grad", False):
+                return True
+    return (
+        torch.compiler.is_compiling()
+        or torch.is_autocast_enabled("cuda" if first.is_cuda else "cpu")
+        or torch.autograd.forward_ad._current_level >= 0
+    )
+
+
 def take(name: str, value: Any) -> np.ndarray | GpuArray:
     """The argument `name` as a NumPy or GPU array of real numbers, with no copy of an array's data."""
     array: Any
@@ -162,7 +178,7 @@ def _take_tensor(name: str, tensor: Any) -> np.ndarray | GpuArray:
     torch = sys.modules["torch"]
     if tensor.requires_grad and torch.is_grad_enabled():
         raise ValueError(
-            f"{name} needs gradients, and there is no backward pass yet: call under torch.no_grad(), or pass "
+            f"{name} needs gradients, which this call cannot give: call under torch.no_grad(), or pass "
             f"{name}.detach()"
         )
     if not tensor.is_cuda or tensor.layout is not torch.strided:

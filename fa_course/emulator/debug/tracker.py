@@ -58,6 +58,7 @@ class Tracker:
             atomics.atomic: self._atomic,
             sync.shuffle: self._shuffle,
             tensor_cores.load_a: self._load_operand,
+            tensor_cores.load_a_transposed: self._load_operand,
             tensor_cores.load_b: self._load_operand,
             tensor_cores.mma: self._mma,
             tensor_cores.as_operand: self._as_operand,
@@ -171,7 +172,8 @@ class Tracker:
         if type(codes) is int:
             return result
         halves = codes.reshape(-1, 2, 16, 8)
-        lines = halves.max(axis=2).reshape(-1, 16) if transposed == (False,) else halves.max(axis=(1, 3))
+        by_column = transposed == (False,) or load is tensor_cores.load_a_transposed
+        lines = halves.max(axis=2).reshape(-1, 16) if by_column else halves.max(axis=(1, 3))
         if transposed:
             return self.origins.mark(result, lines[:, _LANES % 16].ravel())
         rows = [lines[:, _LANES // 4 + 8 * (word % 2)].ravel() for word in range(len(result))]

@@ -117,11 +117,22 @@ def _load_halves(site: Site, mask: Mask, tile: View, index: Index) -> ndarray:
     return array.read(site, mask, array.place(mask, rows, "reads", 8), 8).view(np.uint16).reshape(-1, 2, 16, 8)
 
 
+def _as_words(halves: ndarray) -> tuple[ndarray, ...]:
+    words = halves.view(np.uint32).reshape(-1, 4, 32)
+    return tuple(words.transpose(1, 0, 2).astype(np.int64, order="C").reshape(4, -1)) * 2
+
+
 def load_a(site: Site, mask: Mask, tile: View, index: Index) -> tuple[ndarray, ...]:
     if isinstance(tile, Either):
         return tile.each(mask, lambda one, part: load_a(site, part, one, index))
-    words = _load_halves(site, mask, tile, index).view(np.uint32).reshape(-1, 4, 32)
-    return tuple(words.transpose(1, 0, 2).astype(np.int64, order="C").reshape(4, -1)) * 2
+    return _as_words(_load_halves(site, mask, tile, index))
+
+
+def load_a_transposed(site: Site, mask: Mask, tile: View, index: Index) -> tuple[ndarray, ...]:
+    if isinstance(tile, Either):
+        return tile.each(mask, lambda one, part: load_a_transposed(site, part, one, index))
+    columns = _load_halves(site, mask, tile, index).transpose(0, 1, 3, 2).reshape(-1, 16, 2, 8)
+    return _as_words(np.ascontiguousarray(columns.transpose(0, 2, 1, 3)))
 
 
 def load_b(site: Site, mask: Mask, tile: View, index: Index, transposed: bool) -> Fragment:

@@ -134,6 +134,12 @@ def _load_a(t: Expressions, tile: Value, index: Value) -> Value:
     return Value(f"tensor_cores.load_a({t.site('fragment')}, m, {_tile(t, tile, index, 'float16')})", LEFT_OPERAND)
 
 
+@rule("hardware.load_a_transposed")
+def _load_a_transposed(t: Expressions, tile: Value, index: Value) -> Value:
+    operands = f"{t.site('fragment')}, m, {_tile(t, tile, index, 'float16')}"
+    return Value(f"tensor_cores.load_a_transposed({operands})", LEFT_OPERAND)
+
+
 def _right_operand(t: Expressions, tile: Value, index: Value, transposed: bool) -> Value:
     code = f"tensor_cores.load_b({t.site('fragment')}, m, {_tile(t, tile, index, 'float16')}, {transposed})"
     return Value(code, FragmentKind(transposed))

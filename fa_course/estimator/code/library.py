@@ -270,6 +270,8 @@ class TensorCores:
     def load_a(self, site: int, mask: Any, tile: Ref, index: Index) -> Index:
         return self._words(self._fragment(site, tile, index))
 
+    load_a_transposed = load_a
+
     def load_b(self, site: int, mask: Any, tile: Ref, index: Index, transposed: bool) -> Real:
         return self._fragment(site, tile, index)
 

@@ -144,11 +144,11 @@ def query_kernel(head_dim: int = 64, value_dim: int = 64, capped: bool = False, 
 
 def plan(
     d_out: Array, q: Array, k: Array, v: Array, out: Array, dq: Array, dk: Array, dv: Array, device: Device,
-    **options: Any,
+    d_lse: Array | None = None, **options: Any,
 ) -> list[Launch]:  # fmt: skip
     """`options` are those of `Options`, with `lse` among them."""
     call, dims = Options(**options), (q.shape[3], v.shape[3])
-    first, shift, delta = preprocess.plan(d_out, out, call.lse, OWNED)
+    first, shift, delta = preprocess.plan(d_out, out, call.lse, OWNED, d_lse=d_lse)
 
     def launch(make: Any, *gradients: Array) -> Launch:
         batch, heads, rows, _ = gradients[0].shape

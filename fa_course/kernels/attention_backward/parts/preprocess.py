@@ -1,7 +1,8 @@
 """The two numbers that the backward pass needs for each query, worked out once.
 
 `shift` turns a score into its weight: P = exp(S - shift). It is the row's `lse`, except that it is plus infinity for a
-row that sees no key or lies past the end, so that all its weights are zero. `delta` is the sum of d_out * out.
+row that sees no key or lies past the end, so that all its weights are zero. `delta` is the sum of d_out * out, less
+the gradient by `lse` if the loss uses that too.
 """
 
 from functools import cache
@@ -39,7 +40,9 @@ def share_of_dot(a: Array, b: Array, lane: int) -> float:
 @cache
 def kernel(value_dim: int = 64) -> Kernel:
     @cuda.jit
-    def preprocess(d_out: Array, out: Array, lse: Array, shift: Array, delta: Array, sums: Array, unit: float) -> None:
+    def preprocess(
+        d_out: Array, out: Array, lse: Array, d_lse: Array, shift: Array, delta: Array, sums: Array, unit: float
+    ) -> None:
         owner, tile = divmod(uint32(cuda.blockIdx.x), uint32(delta.shape[2] // ROWS))
         batch, head = divmod(owner, uint32(delta.shape[1]))
         row, lane = divmod(uint32(cuda.threadIdx.x), uint32(LANES))
@@ -48,6 +51,8 @@ def kernel(value_dim: int = 64) -> Kernel:
             start = (batch, head, query, 0)
             total = share_of_dot(view(d_out, start, value_dim), view(out, start, value_dim), lane)
             row_lse = lse[batch, head, query]
+            if len(d_lse) > 0 and lane == 0:
+                total -= d_lse[batch, head, query]
         for doublings in unroll(range(3)):
             total += cuda.shfl_xor_sync(ALL_LANES, total, 1 << doublings)
         if lane == 0:
@@ -61,8 +66,9 @@ def kernel(value_dim: int = 64) -> Kernel:
 
 
 def plan(
-    d_out: Array, out: Array, lse: Array, tile_rows: int, unit: float = 1, sums: Array | None = None
-) -> tuple[Launch, Array, Array]:
+    d_out: Array, out: Array, lse: Array, tile_rows: int, unit: float = 1, sums: Array | None = None,
+    d_lse: Array | None = None,
+) -> tuple[Launch, Array, Array]:  # fmt: skip
     """The launch, and the `shift` and `delta` that it writes: float32, (batch, heads, queries in whole tiles).
 
     `shift` is multiplied by `unit`, which is LOG2_E for a kernel that calls exp2. `sums` is set to zero on the way: a
@@ -70,5 +76,6 @@ def plan(
     """
     shape = (*lse.shape[:2], round_up(lse.shape[2], tile_rows))
     shift, delta = scratch(out, shape, np.float32), scratch(out, shape, np.float32)
-    args = (d_out, out, lse, shift, delta, or_empty(sums, out, np.float32, 4), np.float32(unit))
+    d_lse, sums = or_empty(d_lse, out, np.float32, 3), or_empty(sums, out, np.float32, 4)
+    args = (d_out, out, lse, d_lse, shift, delta, sums, np.float32(unit))
     return Launch(kernel(out.shape[3]), delta.size // ROWS, ROWS * LANES, 0, args), shift, delta
