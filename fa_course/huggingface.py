@@ -195,6 +195,8 @@ def _forward_only() -> Any:
 
         @staticmethod
         def backward(context: Any, gradient: Any) -> Any:
-            raise NotImplementedError(f'{context.problem}. To train this model as it is, use attn_implementation="sdpa"')
+            raise NotImplementedError(
+                f'{context.problem}. To train this model as it is, use attn_implementation="sdpa"'
+            )
 
     return ForwardOnly

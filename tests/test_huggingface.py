@@ -197,11 +197,23 @@ def test_float16(tiny, tokens):
     assert_close(*both(tiny().half(), lambda m: m(tokens).logits), tolerance=5e-3)
 
 
-def test_forward_works_with_gradients_on_and_backward_is_refused(tiny, tokens):
+def test_a_model_gets_the_gradients_of_stock_attention(tiny, tokens, torch):
+    def gradients(model):
+        mask = torch.ones_like(tokens)
+        mask[0, :2] = 0
+        with torch.enable_grad():
+            loss = model(tokens, attention_mask=mask).logits[:, 2:].square().mean()
+            return torch.cat([one.flatten() for one in torch.autograd.grad(loss, model.parameters())])
+
+    assert_close(*both(tiny(), gradients))
+
+
+def test_a_step_with_no_lse_runs_with_gradients_on_and_refuses_backward(tiny, tokens):
     model = tiny()
+    model.set_attn_implementation(fa.register_attention("masked_fp32"))
     logits = model(tokens).logits
     assert_close(logits.detach(), both(model, lambda m: m(tokens).logits)[1])
-    with pytest.raises(NotImplementedError, match="no backward pass"):
+    with pytest.raises(NotImplementedError, match="gives no lse"):
         logits.sum().backward()
 
 

@@ -153,7 +153,9 @@ def _differentiate(ctx: Any, d_out: Tensor | None, d_lse: Tensor | None) -> tupl
     if problem := obstacle(q, v, attn_mask, None):
         raise NotImplementedError(problem)
     d_out = torch.zeros_like(out) if d_out is None else d_out
-    return *backward(d_out, q, k, v, out, lse, d_lse, key_lengths, attn_mask, *ctx.scalars), *[None] * (len(OPTIONS) + 2)
+    return *backward(d_out, q, k, v, out, lse, d_lse, key_lengths, attn_mask, *ctx.scalars), *[None] * (
+        len(OPTIONS) + 2
+    )
 
 
 def _refuse_second_derivative(ctx: Any, *gradients: Tensor) -> None:

@@ -44,7 +44,9 @@ def prepare_case(operation: Operation, step: str | Step, case: Case, precision: 
     specs = {name: View(0, shape, dtype, operation.strides(case, shape, dtype.itemsize)).spec for name, shape in shapes}
     if specs[names[-1]].strides is None:  # as the plan would make it, in whichever type
         del specs[names[-1]]
-    specs |= {one.name: Spec(specs[one.name].shape, one.dtype) for one in operation.inputs if one.dtype and one.name in specs}
+    specs |= {
+        one.name: Spec(specs[one.name].shape, one.dtype) for one in operation.inputs if one.dtype and one.name in specs
+    }
     return prepare(operation, None if step == AUTO else step, specs, case.options, device)
 
 

@@ -178,8 +178,7 @@ def _take_tensor(name: str, tensor: Any) -> np.ndarray | GpuArray:
     torch = sys.modules["torch"]
     if tensor.requires_grad and torch.is_grad_enabled():
         raise ValueError(
-            f"{name} needs gradients, which this call cannot give: call under torch.no_grad(), or pass "
-            f"{name}.detach()"
+            f"{name} needs gradients, which this call cannot give: call under torch.no_grad(), or pass {name}.detach()"
         )
     if not tensor.is_cuda or tensor.layout is not torch.strided:
         if tensor.is_cpu and tensor.layout is torch.strided:

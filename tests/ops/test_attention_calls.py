@@ -65,8 +65,8 @@ def test_cpu_tensors_give_tensors_and_match_pytorch():
     q, k = torch.tensor(X), torch.tensor(X[:1, :4])
     expected = torch.nn.functional.scaled_dot_product_attention(q, k, k, is_causal=True, scale=0.2, enable_gqa=True)
     torch.testing.assert_close(fa.attention(q, k, k, causal=True, scale=0.2), expected)
-    with pytest.raises(ValueError, match="q needs gradients, and there is no backward pass"):
-        fa.attention(q.requires_grad_(), k, k)
+    with pytest.raises(ValueError, match="x needs gradients, which this call cannot give"):
+        fa.softmax(q.requires_grad_())
 
 
 def test_the_input_picks_the_precision():

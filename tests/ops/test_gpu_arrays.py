@@ -91,8 +91,8 @@ def test_bad_gpu_arguments(torch):
         fa.attention(q.float(), k.float(), v.float(), step=STEP)
     with pytest.raises(TypeError, match="bfloat16"):
         fa.attention(q.bfloat16(), k, v)
-    with pytest.raises(ValueError, match="no backward pass"):
-        fa.attention(q.clone().requires_grad_(), k, v)
+    with pytest.raises(ValueError, match="needs gradients"):
+        fa.softmax(q.clone().requires_grad_())
     with pytest.raises(ValueError, match="k is on the host"):
         fa.attention(q, k.cpu(), v)
     with pytest.raises(ValueError, match="out overlaps v"):
