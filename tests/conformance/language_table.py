@@ -321,6 +321,7 @@ a.argmax()
 s.T.flat[t + 2]
 f[b[t] :][0] => f[int(b[t])]
 f[: d[6]][-1] => f[2]
+x, y, v, i, j = TABLE ~ return v
 x, y = f[:2] ~ return x + y
 """),
 ]
@@ -398,6 +399,10 @@ np.float32 == np.float32
 float32 is float32
 t == None
 Level.HIGH + t
+x = Level.LOW ~ x += 1 ~ return x
+x = Colour.RED ~ return x == Colour.RED
+((1, 2) or (t, t))[0]
+None != t < 2
 t == Level.LOW
 (Colour.RED if t else Colour.GREEN) is Colour.RED
 NUMBERS[0]
@@ -438,6 +443,7 @@ x = 0 ~ for i in [1, 2]: ~     x += i ~ return x
 x = 0 ~ for row in a: ~     x += row[t] ~ return x
 x = 0 ~ for i in a.flat: ~     x += i ~ return x
 x = 0 ~ for i, j in np.ndindex(2, k): ~     x += i * j ~ return x
+x = 0 ~ for i in np.ndindex(-k): ~     x += 1 ~ return x => 0
 x = 0 ~ for i, v in np.ndenumerate(f): ~     x += v ~ return x
 x = 0 ~ for i, v in enumerate(f, 1): ~     x += i * v ~ return x
 x = 0 ~ for i, v in enumerate(f, start=1): ~     x += i * v ~ return x

@@ -362,8 +362,9 @@ def test_with_debug_an_exception_reaches_the_host(value, category, nested):
     def outer(x, out):
         inner(x, out)
 
-    with pytest.raises(category) as caught:
+    with pytest.raises(KernelError, match=category.__name__) as caught:
         trace(outer if nested else inner)[1, 2](np.array([1, value]), np.zeros(2, int))
+    assert isinstance(caught.value, category) != nested
     error = pickle.loads(pickle.dumps(caught.value))
     assert isinstance(error, KernelError) and str(error) == str(caught.value)
     assert (error.kind, error.threads, len(error.calls)) == ("exception", (((0, 0, 0), (1, 0, 0)),), nested)

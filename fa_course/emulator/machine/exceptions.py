@@ -34,10 +34,10 @@ def _error_class(category: type[BaseException]) -> type[KernelError]:
     return type("KernelError", (KernelError, category), members)
 
 
-def throw(batch: Batch, thread: int, thrown: Thrown) -> None:
-    """End the launch, as `debug=True` does."""
+def throw(batch: Batch, thread: int, thrown: Thrown, in_kernel: bool) -> None:
+    """End the launch, as `debug=True` does. Numba loses the class of an exception in a device function."""
     plain = batch.threads.error("exception", thread, f"raises {thrown}.", "")
-    raise _error_class(thrown.category)(plain)  # type: ignore[arg-type]
+    raise _error_class(thrown.category)(plain) if in_kernel else plain  # type: ignore[arg-type]
 
 
 def stop(batch: Batch, mask: Mask, thrown: Thrown, location: Location) -> None:
@@ -54,10 +54,10 @@ def refuse(batch: Batch, mask: Mask, thrown: Thrown) -> None:
     raise batch.threads.error("unsupported", mask.first() or 0, deed, DEBUG_FIX)
 
 
-def divisor(batch: Batch, mask: Mask, value: Any) -> Any:
+def divisor(batch: Batch, mask: Mask, value: Any, in_kernel: bool) -> Any:
     """With `debug=True`, Numba checks each division."""
     if (thread := mask.first(value == 0)) is not None:
-        throw(batch, thread, Thrown(ZeroDivisionError, ("division by zero",)))
+        throw(batch, thread, Thrown(ZeroDivisionError, ("division by zero",)), in_kernel)
     return value
 
 

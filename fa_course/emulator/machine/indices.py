@@ -1,10 +1,11 @@
 """Indices that translated code works out: from the end, from a flat number, and by broadcasting."""
 
+import math
 from typing import Any
 
 from fa_course.emulator.errors import KernelError
 from fa_course.emulator.machine.masks import Mask, at, select
-from fa_course.emulator.machine.numbers import floor_divide, remainder
+from fa_course.emulator.machine.numbers import floor_divide, larger, remainder
 from fa_course.emulator.machine.views import Index, spell
 
 
@@ -21,11 +22,20 @@ def unravel(number: Any, shape: Index) -> Index:
     return (number, *index)[: len(shape)]
 
 
+def count_indices(shape: Index) -> Any:
+    return math.prod(larger(size, 0) for size in shape)
+
+
+def check_length(mask: Mask, array: Any, length: int) -> None:
+    """For an array that is unpacked, or that a tuple is assigned to."""
+    if (thread := mask.first(array.shape[0] != length)) is not None:
+        message = f"one side of this assignment has {length} items, and the array has {at(array.shape[0], thread)}."
+        raise KernelError("out_of_bounds", message, "Slice the array to that length.")
+
+
 def store_items(site: Any, mask: Mask, array: Any, items: Index) -> None:
     """`array[:] = items`."""
-    if (thread := mask.first(array.shape[0] != len(items))) is not None:
-        message = f"{len(items)} items are assigned to a slice of {at(array.shape[0], thread)}."
-        raise KernelError("out_of_bounds", message, "Give one item for each element.")
+    check_length(mask, array, len(items))
     for position, item in enumerate(items):
         array.store(site, mask, (position,), item)
 

@@ -91,7 +91,7 @@ def shift_right_unsigned(value: Any, bits: Any) -> Any:
 
 def integer_power(base: Any, exponent: Any) -> Any:
     """A negative exponent gives 0, unless the base is 1 or -1."""
-    power = np.power(base, np.abs(exponent), dtype=np.int64)
+    power = np.power(base, np.abs(exponent) & (HALF_RANGE - 1), dtype=np.int64)
     return as_int(np.where((exponent < 0) & (np.abs(base) != 1), 0, power)[()])
 
 

@@ -51,6 +51,7 @@ class Arithmetic:
         self.repeats = 1  # how often they get here for each time that they are counted
         self.cost = 0
         self.checks_division = False
+        self.in_kernel = False  # whether Numba compiles this as a part of the kernel itself
 
     def count(self, statements: int = 0, flops: int = 0, fmas: int = 0) -> None:
         self.work.append(Work(self.tally, self.location, *(self.repeats * n for n in (statements, flops, fmas))))
@@ -168,7 +169,7 @@ class Arithmetic:
         left, right = self.any_scalar(a), self.any_scalar(b)
         fast = self.program.fast and symbol == "/" and left.dtype == right.dtype == "float32"
         if self.checks_division and symbol in ("/", "//", "%") and not right.value and not fast:
-            b = Value(f"exceptions.divisor(batch, m, {b.code})", replace(right, value=None))
+            b = Value(f"exceptions.divisor(batch, m, {b.code}, {self.in_kernel})", replace(right, value=None))
         if left.is_complex or right.is_complex:
             return self._complex_binary(symbol, a, b)
         if not (left.is_float or right.is_float or symbol == "/"):

@@ -65,6 +65,7 @@ class Assignments(Calls):
                 self.variables[name] = value.kind
                 self.probe("assign", (name, value.kind), f"v_{name}")
             case ast.Tuple(elts=targets) | ast.List(elts=targets):
+                self.node = target
                 for part, item in zip(targets, self._spread(value, len(targets)), strict=True):
                     self.assign(part, item)
             case ast.Subscript():
@@ -76,6 +77,7 @@ class Assignments(Calls):
         """The items on the right of `a, b = ...`, all evaluated before any is assigned."""
         value = self.hold(self.unwrap(value))
         if isinstance(value.kind, ArrayKind) and value.kind.ndim:
+            self.emit(f"check_length(m, {value.code}, {count})")
             return [self.hold(self.element(value, f"({i},)", value.kind.ndim - 1)) for i in range(count)]
         items = self.unpack(value)
         if len(items) != count:

@@ -124,7 +124,7 @@ def _round(t: Expressions, x: Value, ndigits: Value | None = None) -> Value:
     dtype = float_type(t, x)
     if ndigits is None:
         return t.cast(apply(t, np.rint, dtype, x), "int64")
-    code = f"round_to_digits({t.cast(x, 'float64').code}, {t.integer(ndigits)})"
+    code = f"round_to_digits({t.cast(x, 'float64').code}, {t.cast(ndigits, 'float64').code})"
     return t.cast(t.result(code, "float64", x, ndigits), dtype)
 
 

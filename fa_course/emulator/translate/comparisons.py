@@ -52,7 +52,7 @@ class Comparisons(Expressions):
                     self.wont_compile(f"`{symbol}` with a type such as np.float32", fix)
                 return self.lift((a.kind == b.kind) == (symbol == "=="), "")
             case MemberKind(), MemberKind() if a.kind.enum is b.kind.enum:
-                return self.compare(symbol, Value(a.code, a.kind.inner), Value(b.code, b.kind.inner))
+                return self.compare(symbol, self.read(a.code, a.kind.inner), self.read(b.code, b.kind.inner))
             case Scalar(), Scalar() if identity:
                 return self.compare(symbol, a, b) if a.kind.dtype == b.kind.dtype else self.lift(symbol == "!=", "")
         return None

@@ -77,7 +77,7 @@ class Expressions(Arithmetic):
         if isinstance(value.kind, OptionalKind):
             return Value(f"exceptions.present(batch, m, {value.code})", value.kind.inner, was_optional=True)
         if isinstance(value.kind, MemberKind) and issubclass(value.kind.enum, int):
-            return Value(value.code, value.kind.inner)
+            return self.read(value.code, value.kind.inner)
         return value
 
     def as_it_is(self, node: ast.expr) -> Value:
@@ -354,9 +354,11 @@ class Expressions(Arithmetic):
             return self.relate(operators[0], left, right)
         holder = self.temporary()
         kept = self.read(f"({holder} := {right.code})", right.kind)
+        first = self.relate(operators[0], left, kept)
+        stored = self.read(holder, right.kind) if first.kind.value is None else right  # a constant has no code to run
         return self._conditional(
-            self.relate(operators[0], left, kept),
-            lambda: self._comparison(self.read(holder, right.kind), operators[1:], rest[1:]),
+            first,
+            lambda: self._comparison(stored, operators[1:], rest[1:]),
             lambda: self.lift(False, ""),
         )
 
@@ -368,6 +370,8 @@ class Expressions(Arithmetic):
         first = self.expression(nodes[0])
         if len(nodes) == 1:
             return first
+        if (known := self.truth(first).kind.value) is not None:
+            return self._logical(operator, nodes[1:]) if known == isinstance(operator, ast.And) else first
         holder = self.temporary()
         condition = self.read(f"({holder} := {first.code})", first.kind)
         stop = (

@@ -36,7 +36,7 @@ def _named_function(t: Assignments, node: ast.expr) -> object:
 
 def _indices(shape: str, ndim: int) -> Sequence:
     kind = TupleKind((INT64,) * ndim)
-    return Sequence(Value(f"math.prod({shape})", INT64), lambda turn: Value(f"unravel({turn.code}, {shape})", kind))
+    return Sequence(Value(f"count_indices({shape})", INT64), lambda turn: Value(f"unravel({turn.code}, {shape})", kind))
 
 
 def _elements(t: Assignments, node: ast.expr, array: Value) -> Sequence:

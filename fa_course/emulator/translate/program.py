@@ -30,7 +30,7 @@ FILENAME = "<translated kernel>"
 # What translated code can name. A launch adds `threads`, `batch`, `budget`, the tallies `n` and the sites `s0`, `s1`...
 RUNTIME: dict[str, Any] = {
     **{name: value for name, value in vars(numbers).items() if callable(value)},
-    **{name: getattr(indices, name) for name in ("broadcast_index", "from_end", "store_items", "unravel")},
+    **{name: value for name, value in vars(indices).items() if callable(value)},
     **{name: getattr(operator, name) for name in "add sub mul and_ or_ xor eq ne lt le gt ge".split()},
     "memo": memo.Memo(1).apply,  # for constants; each batch has its own
     "np": np,
@@ -71,6 +71,7 @@ class Program:
     namespace: dict[str, Any] = field(default_factory=RUNTIME.copy)
     lines: list[tuple[str, Location]] = field(default_factory=list)  # each with the source line that it came from
     code: CodeType | None = None
+    kernel: Any = None  # the Python function
     debug: bool = False  # whether an exception reaches the host
     fast: bool = False  # the kernel was decorated with fastmath
     checks_division: set[Any] = field(default_factory=set)  # the functions that were decorated with debug=True

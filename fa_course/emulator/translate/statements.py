@@ -36,7 +36,7 @@ def translate_kernel(
     function: FunctionType, kinds: tuple[Kind, ...], debug: bool = False, fast: bool = False
 ) -> tuple[Program, Function]:
     """Like Numba, this reads the kernel's global variables only the first time."""
-    program = Program(debug=debug, fast=fast, checks_division={function} if debug else set())
+    program = Program(kernel=function, debug=debug, fast=fast, checks_division={function} if debug else set())
     translator = Statements(program, function, is_kernel=True)
     kernel = translator.define("kernel", dict(zip(flow.parameters(translator.definition), kinds, strict=False)))
     try:
@@ -62,6 +62,7 @@ class Statements(Assignments):
     def __init__(self, program: Program, function: FunctionType | Nested, is_kernel: bool = False) -> None:
         super().__init__(program, function.function if isinstance(function, Nested) else function)
         self.is_kernel = is_kernel
+        self.in_kernel = self.function is program.kernel
         if isinstance(function, Nested):
             self.definition, self.nesting = function.definition, function.depth
             self.location = Location(function.file, self.definition.lineno)
@@ -208,7 +209,7 @@ class Statements(Assignments):
     def _raise(self, thrown: Thrown) -> None:
         exception = self.program.constant(thrown)
         if self.program.debug:
-            self.emit(f"exceptions.throw(batch, m.first(), {exception})")
+            self.emit(f"exceptions.throw(batch, m.first(), {exception}, {self.in_kernel})")
         elif self.is_kernel:
             self.emit(f"exceptions.stop(batch, m, {exception}, {self.program.constant(self.location)})")
         else:
