@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 from pathlib import Path
 from types import FunctionType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fa_course.emulator import KernelError
 from fa_course.emulator.result import FunctionSource
@@ -15,7 +15,7 @@ COURSE = Path(__file__).parent.parent
 
 
 class Part(NamedTuple):
-    function: FunctionType
+    function: Any  # mypy would take a FunctionType here for a method
     tree: ast.FunctionDef
     source: FunctionSource
 

@@ -138,7 +138,7 @@ def _cleared_too_often(tree: ast.FunctionDef) -> Remarks:
     for loop in _all(tree, ast.For):
         cleared = [(line, target) for line, target, value in _assignments(loop) if _constant(value) == 0]
         cleared += [(c.lineno, c.args[0]) for c in _all(loop, ast.Call) if _called(c) in ("clear", "fill") and c.args]
-        added = [node.target for node in _all(loop, ast.AugAssign)]
+        added: list[ast.expr] = [node.target for node in _all(loop, ast.AugAssign)]
         added += [call.args[0] for call in _all(loop, ast.Call) if _called(call) == "mma" and call.args]
         for line, target in cleared:
             name, turn = _root(target), _names(loop.target)
@@ -159,6 +159,7 @@ def _varying(loop: ast.For, names: set[str]) -> set[str]:
 def _early_returns(tree: ast.FunctionDef) -> Remarks:
     """A `return` before the threads fill a shared array together."""
     shared = {_root(target) for _, target, value in _assignments(tree) if "shared" in ast.unparse(value).split("(")[0]}
+    stores: list[tuple[int, ast.expr]]
     stores = [(line, target) for line, target, _ in _assignments(tree) if isinstance(target, ast.Subscript)]
     stores += [(c.lineno, c.args[0]) for c in _all(tree, ast.Call) if _called(c) in WRITE_INTO_FIRST and c.args]
     for leaving in _all(tree, ast.Return):

@@ -48,7 +48,7 @@ class _Writer:
     def __init__(self, tasks: Sequence[Task]) -> None:
         self.blocks: list[str] = []
         self.bound: dict[str, Any] = {"numpy": np, "Budget": Budget, "StepToBeat": StepToBeat, "Task": Task}
-        self.defined: dict[FunctionType, str] = {}
+        self.defined: dict[Any, str] = {}
         self.hidden = [sizes for task in tasks for sizes in task.hidden if sizes not in task.shapes]
         self.solutions = [task.solution for task in tasks if task.solution]
 
@@ -147,7 +147,7 @@ class _Writer:
     def _bind(self, name: str, value: Any) -> None:
         """Give the module a global that a function uses."""
         if name not in self.bound:
-            if name in self.defined.values() and self.defined.get(value if callable(value) else None) != name:
+            if name in self.defined.values() and not (callable(value) and self.defined.get(value) == name):
                 raise ValueError(f"two different things are called `{name}`. Rename one.")
             self.bound[name] = value
             if (source := self.expression(value)) != name:
@@ -180,7 +180,7 @@ def _definition(function: FunctionType) -> tuple[ast.FunctionDef | ast.Lambda, s
     spots = [(line, column) for line, _, column, end in code.co_positions() if line and column is not None and end]
     for node in reversed(list(ast.walk(ast.parse(source)))):
         if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
-            if min(part.lineno for part in (node, *node.decorator_list)) == code.co_firstlineno:
+            if min([node.lineno, *(part.lineno for part in node.decorator_list)]) == code.co_firstlineno:
                 return node, textwrap.dedent(ast.get_source_segment(source, node, padded=True) or "")
         elif isinstance(node, ast.Lambda) and code.co_name == "<lambda>" and node.lineno == code.co_firstlineno:
             start, end = (node.lineno, node.col_offset), (node.end_lineno or 0, node.end_col_offset or 0)

@@ -432,6 +432,12 @@ def test_a_long_walk_through_an_array_is_not_endless():
     assert "endless" in fails("limit", "while", kernel, (1, 1), ones(3000), out, 0, limit=4e8).message
 
 
+def test_one_query_with_many_keys_is_not_endless(monkeypatch):
+    monkeypatch.setenv("FA_COURSE_EMULATOR_LIMIT", "4e9")  # as 20,000 keys are to the default
+    q, k, v = (np.random.default_rng(0).standard_normal((n, 64)).astype(np.float16) for n in (1, 2000, 2000))
+    np.testing.assert_allclose(fa.attention(q, k, v), fa.reference("attention", q, k, v), atol=4e-3)
+
+
 def test_a_flood_of_printing_is_stopped(capsys):
     @cuda.jit
     def kernel():

@@ -152,6 +152,9 @@ def test_cpu_tensors_are_written_in_place():
     out = torch.zeros(4)
     fa.trace(sums)[1, 4](torch.ones(1, 4, requires_grad=True), out, 4)
     assert out.tolist() == [4] * 4
+    if fa.hardware.backend() != "gpu":
+        fa.launch(sums)[1, 4](torch.ones(1, 4), out, 3)
+        assert out.tolist() == [4 + 3] * 4
 
 
 @cuda.jit

@@ -1,5 +1,6 @@
 """`raise` and a failed `assert`. With `debug=True` Numba raises on the host; without, the thread stops in silence."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -23,7 +24,7 @@ class Thrown(NamedTuple):
 
 
 @cache
-def _error_class(category: type[BaseException]) -> type[KernelError]:
+def _error_class(category: type[BaseException]) -> Callable[[KernelError], KernelError]:
     """A `KernelError` that is also caught as the kernel's own exception would be on a GPU."""
 
     def initialise(error: KernelError, plain: KernelError) -> None:
@@ -37,7 +38,7 @@ def _error_class(category: type[BaseException]) -> type[KernelError]:
 def throw(batch: Batch, thread: int, thrown: Thrown, in_kernel: bool) -> None:
     """End the launch, as `debug=True` does. Numba loses the class of an exception in a device function."""
     plain = batch.threads.error("exception", thread, f"raises {thrown}.", "")
-    raise _error_class(thrown.category)(plain) if in_kernel else plain  # type: ignore[arg-type]
+    raise _error_class(thrown.category)(plain) if in_kernel else plain
 
 
 def stop(batch: Batch, mask: Mask, thrown: Thrown, location: Location) -> None:

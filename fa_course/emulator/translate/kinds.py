@@ -258,7 +258,9 @@ def unify(a: Kind, b: Kind, what: str) -> Kind:
             return a if same else Scalar(promote(a.dtype, b.dtype), chosen=a.chosen or b.chosen)
         case TupleKind(), TupleKind() if len(a.items) == len(b.items):
             return replace(a, items=tuple(unify(x, y, what) for x, y in zip(a.items, b.items, strict=True)))
-        case (ArrayKind(), ArrayKind()) | (MapKind(), MapKind()) if (a.dtype, a.ndim) == (b.dtype, b.ndim):
+        case ArrayKind(), ArrayKind() if (a.dtype, a.ndim) == (b.dtype, b.ndim):
+            return replace(a, origins=a.origins | b.origins)
+        case MapKind(), MapKind() if (a.dtype, a.ndim) == (b.dtype, b.ndim):
             return replace(a, origins=a.origins | b.origins)
         case RangeKind(), RangeKind():
             return RangeKind(promote(a.dtype, b.dtype))

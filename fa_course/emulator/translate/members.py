@@ -116,8 +116,8 @@ class Members(Comparisons):
                 return self.inline(library.fill, owner, value)
             case ArrayKind(), "item", []:
                 return self.inline(library.only_item, owner)
-            case ArrayKind(), _, [] if (value := self.reduction(owner, name)) is not None:
-                return value
+            case ArrayKind(), _, [] if (reduced := self.reduction(owner, name)) is not None:
+                return reduced
             case Scalar(), "view", [Value(kind=DType(dtype=dtype))] if Scalar(dtype).bits == kind.bits:
                 return self.result(f"reinterpret({owner.code}, '{kind.dtype}', '{dtype}')", dtype, owner)
             case Scalar(), "bit_count", [] if kind.is_integer:
