@@ -22,6 +22,7 @@ import numpy as np
 from fa_course.bench.timing import peaks, probes, stopwatch
 from fa_course.hardware import PROFILES, Device
 from fa_course.hardware.detect import gpu_device
+from fa_course.hardware.hopper import TensorMap
 from fa_course.kernels.step import Launch
 from fa_course.paths import data_dir
 from fa_course.runtime import GpuArray, compiler
@@ -29,7 +30,7 @@ from fa_course.runtime import GpuArray, compiler
 FILE = data_dir() / "estimate" / "microbenchmarks.json"
 BIG = 2**28  # float32 elements: 1 GiB
 THREADS = 256
-FAMILIES = ("starts", "dram", "caches", "latencies", "arithmetic", "atomics", "warpgroups")
+FAMILIES = ("starts", "dram", "caches", "latencies", "arithmetic", "atomics", "wide", "warpgroups")
 
 
 class Probe(NamedTuple):
@@ -59,6 +60,9 @@ class Bench:
 
     def starts(self) -> Iterator[Probe]:
         yield Probe("launch", "an empty launch in a graph", 1, Launch(micro.nothing, 1, 32, 0, (self.x, 0)))
+        for blocks in (1, self.sms):
+            launch = Launch(micro.copy4, blocks, 32, 0, (self.x, self.y))
+            yield Probe(f"launch_copy_{blocks}_warps", "a launch that copies a line a block, in L2", 1, launch)
         for threads in (32, 128, 256, 512, 1024):
             launch = Launch(micro.nothing, 2048 * self.sms, threads, 0, (self.x, 0))
             yield Probe(f"start_block_of_{threads}", "an empty block, on each multiprocessor", 2048, launch)
@@ -141,6 +145,15 @@ class Bench:
             launch = Launch(micro.arithmetic(name, dtype, 1, fast), 1, 32, 0, (x, *scalars, 1024))
             unit = "a call and multiply-add that wait for the ones before"
             yield Probe(f"{title}_latency", unit, 1024 * micro.REPEATS, launch)
+
+    def wide(self) -> Iterator[Probe]:
+        """Blocks that read 8 MiB from L2: each at a place of its own, or all at the same."""
+        unit, x_map = "128 bytes, on each multiprocessor", TensorMap(self.array(np.ones((2**16, 32)), np.float32), 128)
+        for name, apart in (("apart", 1), ("together", 0)):
+            launch = Launch(micro.read_wide, self.sms, 1024, 0, (self.x, apart * 15872, 2**21 - 1, 128))
+            yield Probe(f"l2_read_wide_{name}", unit, 128 * micro.REPEATS * 128, launch)
+            launch = Launch(micro.copy_tiles, self.sms, 1, 2**17, (x_map, apart * 384, 2**16 - 1, 128))
+            yield Probe(f"l2_read_tile_{name}", unit, 128 * micro.REPEATS * 128, launch)
 
     def warpgroups(self) -> Iterator[Probe]:
         launch = Launch(micro.warpgroup_products(256, 64, 1), self.sms, 256, 0, (self.x, 4096))

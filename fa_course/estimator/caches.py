@@ -1,7 +1,8 @@
 """How much of a block's traffic gets past L1, and past L2.
 
 A sector is still in a cache if the other sectors touched since its last use fit there, with those of the other running
-blocks. Each array comes from DRAM once, however many blocks read it: blocks that share data are taken to run together.
+blocks. Both caches set aside a whole line for it.
+Each array comes from DRAM once, however many blocks read it: blocks that share data are taken to run together.
 """
 
 from collections import Counter
@@ -43,7 +44,7 @@ def traffic(
         return {}
     gaps = sum(found.gaps for found in sites.values())
     spread = sum(found.lines for found in sites.values()) * LINE / sum(found.sectors for found in sites.values())
-    past_l1, past_l2 = _misses(gaps[1], l1_bytes / spread), _misses(gaps[1], l2_bytes / SECTOR)
+    past_l1, past_l2 = _misses(gaps[1], l1_bytes / spread), _misses(gaps[1], l2_bytes / spread)
     fresh, stored = Counter[tuple[str, bool]](), Counter[str]()
     for ((_, _, kind), array), found in sites.items():
         fresh[array, kind == "load"] += _first_bytes(found, kind)
@@ -53,7 +54,7 @@ def traffic(
         (_, _, kind), array = key
         load, size = kind == "load", sizes.get(array, 0)
         once = min(1, size / blocks / max(fresh[array, load], 1e-30))
-        again = float(found.gaps[1, :-1] @ past_l2) * SECTOR
+        again = float(found.gaps[1, :-1] @ past_l2) * _sector_bytes(found)
         dram = _first_bytes(found, kind) * once + again * (size > l2_bytes)
         if not load and stored[array] < 0.75 * fresh[array, load] * once:
             dram *= 2  # a sector that is only partly written has to be read first
@@ -68,7 +69,9 @@ def traffic(
 
 
 def _first_bytes(found: Accesses, kind: str) -> float:
+    return found.gaps[1, -1] * _sector_bytes(found) if kind == "load" else found.gaps[0, -1] * SECTOR
+
+
+def _sector_bytes(found: Accesses) -> float:
     """DRAM is read in pairs of sectors, so a sector that is alone in its line costs two."""
-    if kind != "load":
-        return found.gaps[0, -1] * SECTOR
-    return found.gaps[1, -1] * SECTOR * max(1, 2 * found.lines / found.sectors)
+    return SECTOR * max(1, 2 * found.lines / found.sectors)

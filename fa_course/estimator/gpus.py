@@ -12,7 +12,9 @@ from fa_course.paths import data_dir
 
 DRAM, L2, L1 = "DRAM", "L2", "L1 and shared memory"
 ISSUE, FP32, FP64, SPECIAL, TENSOR = "instruction issue", "fp32", "fp64", "special functions", "tensor cores"
-ATOMICS, STARTS, LATENCY, LAUNCH = "atomics", "starting blocks", "latency", "launch"
+INTEGER, ATOMICS, STARTS, LATENCY, LAUNCH = "integers", "atomics", "starting blocks", "latency", "launch"
+# The integer lanes take two cycles over a warp. In Numba's index arithmetic, the other quarter are multiply-adds.
+ON_INTEGER_LANES = 0.75
 
 
 class Cost(NamedTuple):
@@ -20,6 +22,7 @@ class Cost(NamedTuple):
 
     holds: dict[str, float]
     latency: float
+    branches: bool = False  # it jumps round a slow path, so nothing else of its warp's runs meanwhile
 
 
 @cache
@@ -103,6 +106,11 @@ class Gpu:
         time, issue, plain = self.time, self.issue, self.time("fma_float32_latency")
         if op in ("move", "part", "given", "carried", "turn"):
             return Cost({ISSUE: issue}, 0)
+        if dtype.startswith("complex"):  # a sum is two real operations, and anything else about four
+            real, times = self.cost(op, f"float{int(dtype[7:]) // 2}", fastmath), 2 if op == "fma" else 4
+            return Cost({name: times * held for name, held in real.holds.items()}, 2 * real.latency)
+        if op in ("integer", "counter"):
+            return Cost({ISSUE: issue, INTEGER: 2 * issue * ON_INTEGER_LANES}, plain)
         if op == "mma":
             share = self.slower("tensor_tflops") * self.device.multiprocessors / EMULATED.multiprocessors
             return Cost({ISSUE: 2 * issue, TENSOR: reading("tensor") * share}, time("mma_latency"))
@@ -112,11 +120,11 @@ class Gpu:
             return Cost({ISSUE: issue, SPECIAL: time("special_float32")}, time("special_float32_latency") - plain)
         if dtype == "int" and op.startswith("divide"):
             holds = {ISSUE: time(f"{op}_int64") - time("fma_int64")}
-            return Cost(holds, time(f"{op}_int64_latency") - time("fma_int64_latency"))
+            return Cost(holds, time(f"{op}_int64_latency") - time("fma_int64_latency"), op == "divide")
         if dtype == "float64" or (op, dtype) == ("fma", "bool"):
             name = "fma" if op in ("multiply", "max") else op.removesuffix("_fastmath")
             busy, waits = (time(f"{name}_float64{end}") - time(f"fma_float64{end}") * (name != "fma") for end in ENDS)
-            return Cost({ISSUE: busy / 2, FP64: busy * self.slower("fp64_lanes")}, waits)
+            return Cost({ISSUE: busy / 2, FP64: busy * self.slower("fp64_lanes")}, waits, name != "fma")
         if op in ("fma", "multiply"):
             return Cost({ISSUE: issue, FP32: issue * self.slower("fp32_lanes")}, plain)
         name = op.removesuffix("_fastmath")
@@ -126,7 +134,7 @@ class Gpu:
             busy, waits = (time(f"{name}_float32_fastmath{end}") for end in ENDS)
             return Cost({ISSUE: 2 * issue, SPECIAL: busy}, waits - plain)
         busy, waits = (time(f"{name}_float32{end}") - time(f"fma_float32{end}") for end in ENDS)
-        return Cost({ISSUE: busy, SPECIAL: time("special_float32")}, waits)
+        return Cost({ISSUE: busy, SPECIAL: time("special_float32")}, waits, name in ("divide", "sqrt", "sin", "pow"))
 
 
 ENDS = ("", "_latency")

@@ -10,9 +10,9 @@ from collections.abc import Mapping
 
 from .code.graph import Loop, Node, Scope
 from .demands import Demands
-from .gpus import DRAM, FP32, FP64, ISSUE, L2, SPECIAL, TENSOR
+from .gpus import DRAM, FP32, FP64, INTEGER, ISSUE, L2, SPECIAL, TENSOR
 
-OWN = {ISSUE, FP32, FP64, SPECIAL, TENSOR}  # each scheduler has its quarter of these
+OWN = {ISSUE, INTEGER, FP32, FP64, SPECIAL, TENSOR}  # each scheduler has its quarter of these
 QUEUED = {L2, DRAM}  # a warp does not wait for these to be free
 FENCES = ("barrier", "wait", "commit", "fence", "phase", "product", "finish")  # nothing moves across these
 PREDICATED = 12  # instructions. A longer side of an `if` is jumped over, and nothing moves across that jump
@@ -106,7 +106,7 @@ class Timeline:
             self.free[resource] = begin + busy
             wait = chance * cost.latency * (node.count if node.op == "integer" else 1)
             finish = max(finish, begin + busy + wait if resource in QUEUED else max(begin + wait, begin + busy))
-        self.now = self.free[ISSUE]
+        self.now = finish if cost.branches else max(self.free[ISSUE], self.free[INTEGER])
         ready[node] = finish if node.dtype else self.now
         if node.op == "copy":
             self.copies[-1] = max(self.copies[-1], finish)
@@ -129,7 +129,7 @@ class Timeline:
         keys: dict[Node | Loop, tuple[int, float]] = {}
         done: dict[Node, float] = {}
         for item in loop.items:
-            if isinstance(item, Loop) or item.op in FENCES:
+            if isinstance(item, Loop) or item.op in FENCES or self.demands.of(item).branches:
                 keys[item], stretch, done = (stretch + 1, 0), stretch + 2, {}
                 continue
             if item.scope.branches != side and sizes[item.scope.branches] > PREDICATED:

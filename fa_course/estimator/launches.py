@@ -20,7 +20,9 @@ from .sampling.blocks import SampledLaunch, with_arrays
 SHOWN_LINES = 3
 
 
-def sample_of(kernel: Any, configuration: Any, args: tuple[Any, ...], device: Device) -> tuple[Sample, Program]:
+def sample_of(
+    kernel: Any, configuration: Any, args: tuple[Any, ...], device: Device
+) -> tuple[Sample, Program, list[str]]:
     tracer = trace(kernel, device=device, limit=None)
     try:
         launch = SampledLaunch(tracer, *arguments.check_configuration(kernel, configuration), args)
@@ -32,6 +34,7 @@ def sample_of(kernel: Any, configuration: Any, args: tuple[Any, ...], device: De
             code = reading.read(launch.program, launch.kernel.name, types)
         except (TypeError, AttributeError, NameError, ValueError, OverflowError) as error:
             raise CannotEstimate(f"the kernel uses something whose cost is not known ({error}).") from error
+        notes = _about_values(launch, code)
         blocks = launch.sample(code.widths)
     except KernelError as error:
         where = tracer.function.__code__
@@ -42,11 +45,24 @@ def sample_of(kernel: Any, configuration: Any, args: tuple[Any, ...], device: De
     if options.get("launch_bounds"):
         registers = min(registers, device.registers_per_multiprocessor // (most_threads * least_blocks) // 8 * 8)
     threads, fastmath = math.prod(launch.block), bool(options.get("fastmath"))
-    return Sample(code, blocks, threads, launch.info.shared_bytes, sizes, fastmath, registers), launch.program
+    return Sample(code, blocks, threads, launch.info.shared_bytes, sizes, fastmath, registers), launch.program, notes
+
+
+def _about_values(launch: SampledLaunch, code: reading.Code) -> list[str]:
+    """Refuse made-up integers that steer the kernel, and say where made-up floats choose its addresses."""
+    made_up = [name for name in launch.arrays if launch.is_placeholder(name)]
+    for name in made_up:
+        if name in code.addressing | code.branching and launch.arrays[name].dtype.kind in "iub":
+            raise CannotEstimate(
+                f"the values in `{name}` decide what the kernel does, and a placeholder's integers are all zero. "
+                "Pass a real array."
+            )
+    advice = "decide addresses, and were taken to be unit normal. Pass a real array if they are not."
+    return [f"The values in `{name}` {advice}" for name in made_up if name in code.addressing]
 
 
 def estimate_launch(kernel: Any, configuration: Any, args: tuple[Any, ...], gpu: Gpu) -> LaunchEstimate:
-    sample, program = sample_of(kernel, configuration, args, gpu.device)
+    sample, program, notes = sample_of(kernel, configuration, args, gpu.device)
     model, device = Model(sample, gpu), gpu.device
     floors = {name: time / 1e6 for name, time in model.floors.items()}
     amounts = model.typical.amounts
@@ -64,7 +80,7 @@ def estimate_launch(kernel: Any, configuration: Any, args: tuple[Any, ...], gpu:
         registers=model.registers,
         bytes_moved={level: float(amounts[level] * model.blocks) for level in (DRAM, L2, L1)},
         instructions=float(amounts[ISSUE] * model.blocks),
-        notes=[],
+        notes=notes,
     )
 
 

@@ -10,14 +10,30 @@ from . import caches, counts
 from .code.graph import Node
 from .code.reading import Code
 from .demands import Demands
-from .gpus import ATOMICS, DRAM, FP32, FP64, ISSUE, L1, L2, LATENCY, LAUNCH, SPECIAL, STARTS, TENSOR, Gpu, sharpness
+from .gpus import (
+    ATOMICS,
+    DRAM,
+    FP32,
+    FP64,
+    INTEGER,
+    ISSUE,
+    L1,
+    L2,
+    LATENCY,
+    LAUNCH,
+    SPECIAL,
+    STARTS,
+    TENSOR,
+    Gpu,
+    sharpness,
+)
 from .latency import Timeline
 from .registers import registers
 from .sampling.blocks import Block
 
-RESOURCES = (DRAM, L2, L1, ISSUE, FP32, FP64, SPECIAL, TENSOR, ATOMICS, STARTS)
+RESOURCES = (DRAM, L2, L1, ISSUE, INTEGER, FP32, FP64, SPECIAL, TENSOR, ATOMICS, STARTS)
 # Within a group the same work passes through each resource, so only the slowest counts.
-GROUPS = ((DRAM, L2, ATOMICS, STARTS), (L1,), (ISSUE, FP32, FP64, SPECIAL, TENSOR))
+GROUPS = ((DRAM, L2, ATOMICS, STARTS), (L1,), (ISSUE, INTEGER, FP32, FP64, SPECIAL, TENSOR))
 MOST_REGISTERS = 255
 WARPGROUP_WARPS = 4
 
@@ -132,18 +148,20 @@ class Model:
         typical = counts.typical(sample.blocks).accesses
         for array, node in atomics.items():
             keys = [key for key in typical if key[0][2] == "atomic" and key[1] == array]
-            lanes, requests, sectors = (
+            lanes, requests, lines = (
                 sum(getattr(typical[key], name) for key in keys) * self.blocks
-                for name in ("lanes", "requests", "sectors")
+                for name in ("lanes", "requests", "lines")
             )
             if not lanes:
                 continue
             merged = requests / lanes if node.op == "count" else 1
             size = sample.sizes[array]
             one_address = max(counts.hottest(sample.blocks, keys, "by_address"), lanes / max(size / 4, 1))
-            one_kib = max(counts.hottest(sample.blocks, keys, "by_kib"), sectors / max(size / 1024, 1))
+            one_kib = max(counts.hottest(sample.blocks, keys, "by_kib"), lines / max(size / 1024, 1))
             each = time(f"atomic_{'int32' if node.dtype == 'int' else 'float32'}_one_address") / 32
-            in_a_request = 32 * (1 - (31 / 32) ** 32)  # sectors, when 32 lanes fall at random among 32
+            in_a_request = (
+                8 + math.comb(32, 2) / 256
+            )  # turns, when 32 lanes fall at random: one a line, and one a collision
             worst = max(
                 worst, merged * one_address * each, merged * one_kib * time("atomic_int32_256_bins") / in_a_request
             )

@@ -6,6 +6,7 @@ from .code.graph import Loop, Node
 
 PRODUCTS = ("mma", "product")  # their parts are counted, one by one
 SPARE = 12  # for addresses and the insides of library functions
+STEPS, SQUEEZE = (32, 64, 128, 168), 1.25  # above each, fewer warps fit, and the compiler works to stay under it
 
 
 def registers(body: Loop) -> int:
@@ -40,4 +41,5 @@ def registers(body: Loop) -> int:
         words = 1 if node.op == "part" else 0 if node.op in PRODUCTS else node.words
         change[born[node]] += words
         change[until] -= words
-    return int(change.cumsum().max()) + SPARE
+    wanted = int(change.cumsum().max()) + SPARE
+    return next((step for step in STEPS if step < wanted <= SQUEEZE * step), wanted)

@@ -21,6 +21,7 @@ class Facts:
 
     in_memory: set[Hashable] = field(default_factory=set)  # local arrays with an index that is not a constant
     read_only: set[tuple[Hashable, str]] = field(default_factory=set)  # loops, each with a space that it never writes
+    long_loops: set[Hashable] = field(default_factory=set)  # `while` loops too long to be written out
 
 
 class Memories:
@@ -33,6 +34,7 @@ class Memories:
         self.last_store: dict[str, Node] = {}
         self.neighbours: dict[Hashable, dict[int, Node]] = defaultdict(dict)  # shared accesses, by constant offset
         self.registers: list[Cells] = []
+        self.pointers: list[Node] = []
         self.register_uses = 0
         self.meetings = 0  # barriers and shuffles, which keep a loop from being unrolled in part
 
@@ -93,14 +95,16 @@ class Ref:
 
     def address(self, index: Index, wraps: bool = False) -> Any:
         """Numba counts a negative index from the end, which costs instructions unless its sign is known."""
-        total = self.start
+        total, wrapped = self.start, False
         for i, size, stride in zip(index, self.shape, self.strides, strict=False):
-            if wraps and isinstance(i, Sum) and i.bounds[0] < 0:
+            if wrapped := wraps and isinstance(i, Sum) and i.bounds[0] < 0:
                 narrow = self.space != "global" or (is_narrow(i.bounds) and not isinstance(size, Sum))
                 node = self.graph.pure("integer", "int", [i.register(), *nodes_of([size])], 3 if narrow else 5, "wrap")
                 node.words = 2 - narrow
                 i = whole(self.graph, node)
             total = total + i * stride
+        if wrapped and self.space == "global" and len(index) == len(self.shape) > 1:  # its terms are not regrouped
+            return self.start + whole(self.graph, (total - self.start).register())
         return total
 
     def sub(self, mask: Any, index: Index) -> "Ref":
@@ -147,7 +151,9 @@ class Ref:
 
     def pointer(self, address: Any) -> list[Node]:
         """An instruction adds a constant to its address for free."""
-        return [address.varying.register(self.space != "global")] if isinstance(address, Sum) else []
+        found = [address.varying.register(self.space != "global")] if isinstance(address, Sum) else []
+        self.memories.pointers += found
+        return found
 
     def _in_registers(self, address: Any) -> bool:
         self.memories.register_uses += self.space == "local"

@@ -129,10 +129,13 @@ class Turns:
 
     def until(self, condition: Callable[[], Any]) -> Iterator[None]:
         """A `while` loop. It is written out for as long as its condition is known."""
-        for _ in range(LONGEST_KNOWN_WHILE):
+        long_loops, test = self.control.memories.facts.long_loops, condition()
+        for _ in range(LONGEST_KNOWN_WHILE + 1) if self.key not in long_loops else ():
             if isinstance(test := condition(), Symbol | None):
                 break
             yield None
+        if not isinstance(test, Symbol | None):
+            long_loops.add(self.key)
         self._open(1)
         for copy in self._copies():
             self.control.passes = copy > 0

@@ -3,7 +3,7 @@
 import itertools
 import math
 import sys
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -119,6 +119,19 @@ class Graph:
                 node.live = True
                 waiting += node.inputs
         _prune(self.body)
+
+
+def arrays_behind(values: Iterable[Node]) -> set[str]:
+    """The global arrays from whose elements some values are worked out."""
+    waiting, seen, names = list(values), set(), set()
+    while waiting:
+        if (node := waiting.pop()) not in seen:
+            seen.add(node)
+            if node.site is None:
+                waiting += node.inputs
+            elif node.site[1:] == ("global", "load"):
+                names.add(node.array)
+    return names
 
 
 def _prune(loop: Loop) -> None:

@@ -49,6 +49,10 @@ def _nothing(*_: Any) -> None:
     return None
 
 
+def _present(batch: Any, mask: Any, optional: tuple[Any, Any]) -> Any:
+    return optional[1]
+
+
 class Module:
     """A module whose functions also take symbols."""
 
@@ -70,8 +74,9 @@ class Library:
         return names | {
             "control": control, "choose": control.choose, "join": control.join, "select": control.select,
             "memo": self.memo, "range_length": self.range_length, "pick": self.pick, "n": None,
-            "exceptions": SimpleNamespace(throw=_nothing, stop=_nothing, refuse=_nothing),
+            "exceptions": SimpleNamespace(throw=_nothing, stop=_nothing, refuse=_nothing, present=_present),
             "math": math, "budget": SimpleNamespace(operations=0), "atomic": self.atomic, "LocalArray": self.local,
+            "generators": SimpleNamespace(next_word=self.random, uniform=self.random, normal=self.normal),
             "batch": Batch(self.memories), "sync": Sync(self.memories), "tensor_cores": TensorCores(self.memories),
         }  # fmt: skip
 
@@ -91,6 +96,9 @@ class Library:
         if name == "load_word":
             site, mask, array, index = args
             return array.but(dtype=np.dtype(np.uint32)).load_wide(site, mask, index, 1)[0]
+        if name == "store_items":
+            site, mask, array, items = args
+            return [array.store(site, mask, (i,), item) for i, item in enumerate(items)]
         if name == "round_pair":
             return self._small(operation(self.graph, "max", "int", args[2:], 1, name), 2**32 - 1)
         if not has_symbol(args):
@@ -101,6 +109,11 @@ class Library:
             if name == "flush" and isinstance(first, Real) and first.node.op in ("exp", "divide"):
                 first.node.op = "special"  # the course's `exp2` and `reciprocal`
             return first
+        if name == "unravel":
+            number, index = first, ()
+            for size in args[1][:0:-1]:
+                number, index = number // size, (number % size, *index)
+            return (number, *index)[: len(args[1])]
         if name == "logical_not":
             return -first
         if name == "as_int":
@@ -124,6 +137,8 @@ class Library:
             if len(args) == 2 and name not in ("count_bits", "leading_zeros", "first_set_bit", "reverse_bits"):
                 return binary(graph, INTEGER_NAMES.get(name, name), *args)
             return self._small(operation(graph, "convert", "int", args, 1, name), 2**32 - 1)
+        if dtype.startswith("complex") and name in ("abs", "absolute", "magnitude"):
+            return operation(graph, "sqrt", first.real.dtype, (first.real, first.imag), 2, name)
         if name in ("frexp", "modf"):
             return operation(graph, "max", dtype, args, 4, name), operation(graph, "convert", dtype, args, 1, name)
         op = OPS.get(name, "erf")
@@ -153,6 +168,17 @@ class Library:
         for position, item in enumerate(items[1:], 1):
             result = self.control.select(index == position, item, result)
         return result
+
+    def random(self, site: int, mask: Any, states: Ref, index: Any, dtype: Any = None) -> Any:
+        """A step of xoroshiro128+, which is 64-bit shifts and sums, on a state that stays in L1."""
+        word = operation(self.graph, "integer", "int", [states.load(site, mask, (index, i)) for i in (0, 1)], 14)
+        for i in (0, 1):
+            states.store(site, mask, (index, i), word)
+        return word if dtype is None else operation(self.graph, "convert", kind_of(dtype)[0], [word], 2)
+
+    def normal(self, site: int, mask: Any, states: Ref, index: Any, dtype: Any) -> Any:
+        radius, angle = (self.random(site, mask, states, index, dtype) for _ in range(2))
+        return self.call("sqrt", np.sqrt, self.call("log", np.log, radius)) * self.call("cos", np.cos, angle)
 
     def local(self, threads: Any, mask: Any, shape: Index, dtype: np.dtype) -> Ref:
         array, key = Ref(self.memories, "local", "", dtype, shape), translated_line()

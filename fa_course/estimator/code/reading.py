@@ -16,7 +16,7 @@ from .. import translated
 from ..translated import expression, statement
 from .arrays import Facts, Memories, Ref
 from .control import Control, Mask
-from .graph import Graph, Loop, Scope
+from .graph import Graph, Loop, Scope, arrays_behind
 from .library import Library
 from .values import kind_of, symbol
 
@@ -27,6 +27,8 @@ class Code:
     scopes: list[Scope]
     widths: dict[tuple[int, str, str], int]  # of the sites whose neighbouring accesses are merged
     in_memory: bool  # whether a local array is in memory, and not in registers
+    addressing: set[str]  # the arrays whose values decide an address
+    branching: set[str]  # and those whose values decide a branch
 
 
 class _Rewriter(ast.NodeTransformer):
@@ -89,10 +91,11 @@ def _read(program: Program, name: str, arguments: Mapping[str, Any]) -> Code:
         if final:
             break
         facts.read_only = {(key, space) for key in control.keys for space in ("global", "shared")} - memories.written
-        if not facts.read_only and not facts.in_memory:
+        if not (facts.read_only or facts.in_memory or facts.long_loops):
             break
     graph.drop_unused()
-    return Code(graph.body, graph.scopes, memories.merge_neighbours(), bool(facts.in_memory))
+    steering = map(arrays_behind, (memories.pointers, (node for node in graph.effects if node.op == "branch")))
+    return Code(graph.body, graph.scopes, memories.merge_neighbours(), bool(facts.in_memory), *steering)
 
 
 def _layouts(value: Any) -> Any:

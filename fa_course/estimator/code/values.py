@@ -56,6 +56,13 @@ class Real(Symbol):
 
     __abs__ = __pos__ = __invert__ = __neg__
 
+    @property
+    def real(self) -> "Real":
+        """A part of a complex number."""
+        return Real(self.graph, self.graph.pure("move", np.finfo(self.dtype).dtype.name, [self.node], 0, "part"))
+
+    imag = real
+
 
 class Sum(Symbol):
     """An integer, as a constant plus multiples of other values. It costs nothing until it is needed in a register."""

@@ -37,7 +37,7 @@ class Accesses:
     # Sectors by the gap since the block last loaded them, which is what L1 sees, and last touched them, for L2.
     gaps: ndarray = field(default_factory=lambda: np.zeros((2, GAPS)))
     by_address: Counter[int] = field(default_factory=Counter)  # of global atomics: the updates of each address
-    by_kib: Counter[int] = field(default_factory=Counter)  # and the turns that the sectors of each KiB take
+    by_kib: Counter[int] = field(default_factory=Counter)  # and the turns that the lines of each KiB take
 
 
 @native
@@ -135,7 +135,7 @@ def _collide(counts: Accesses, addresses: ndarray, mask: Mask, share: float, is_
     pairs, lanes = np.unique(threads >> 5 << 48 | addresses[threads], return_counts=True)  # of a warp and an address
     counts.collisions += share * np.maximum.reduceat(lanes, np.unique(pairs >> 48, return_index=True)[1]).sum()
     if is_global:
-        starts = np.unique(pairs // SECTOR, return_index=True)[1]
+        starts = np.unique(pairs // LINE, return_index=True)[1]
         _add(counts.by_address, pairs % 2**48, lanes * share)
         _add(counts.by_kib, pairs[starts] % 2**48 // 1024, np.maximum.reduceat(lanes, starts) * share)
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from fa_course.emulator.arguments import GENERATOR_STATE
 from fa_course.emulator.errors import KernelError
 from fa_course.emulator.launch import Launch, Tracer
 from fa_course.emulator.machine.batch import Batch
@@ -67,6 +68,8 @@ class SampledLaunch(Launch):
         mapped = {id(arg.array) for arg in args if isinstance(arg, TensorMap)}  # these need dense rows
 
         def stand_in(array: ndarray | View) -> ndarray:
+            if array.dtype == GENERATOR_STATE:  # the emulator sees these as pairs of words
+                return np.random.default_rng(0).integers(1, 2**63, 2 * array.size).view(GENERATOR_STATE)
             empty = np.broadcast_to(np.zeros(array.shape[-1] if id(array) in mapped else (), array.dtype), array.shape)
             self.originals[id(empty)] = array
             return empty
@@ -74,12 +77,15 @@ class SampledLaunch(Launch):
         super().__init__(tracer, grid, block, dynamic_bytes, with_arrays(args, stand_in))
         # The copy engine shares no sectors between turns, so a few turns say enough.
         loop_work = turns.LOOP_WORK // (20 if self.program.hopper_primitives else 1)
+        for array in self.arrays.values():
+            self.originals.setdefault(id(array), array)
         self.budget = self.recorder.budget = self.sampler = turns.Sampler(self.tallies, loop_work)
         self.namespace.update(budget=self.sampler, tally=turns.tally, LocalArray=_Zeroed)
         self.observers.append(_adapt)
-        self.work = 0
 
     def layout_of(self, stand_in: ndarray) -> View:
+        if stand_in.dtype == GENERATOR_STATE:
+            return View(0, (len(stand_in), 2), np.dtype(np.uint64), (16, 8))
         array = self.originals[id(stand_in)]
         return array if isinstance(array, View) else View(0, array.shape, array.dtype, array.strides)
 
@@ -92,7 +98,7 @@ class SampledLaunch(Launch):
     def _value(self, batch: Batch, name: str, value: Any) -> Any:
         if not isinstance(value, ndarray):
             return super()._value(batch, name, value)
-        array, layout = self.originals[id(value)], self.layout_of(value)
+        array, layout = self.originals[id(self.arrays[name])], self.layout_of(self.arrays[name])
         low, high = layout.span
         source = made_up(array.dtype) if isinstance(array, View) else raw_bytes(array)[0]
         label = Label(name, layout.shape, layout.strides, layout.dtype, layout.pointer - low)
@@ -112,7 +118,7 @@ class SampledLaunch(Launch):
                 for number in sorted({*ends, *chosen} - done.keys()):
                     done[number] = self._run_block(number)
                 work = [block.tallies[:, 1].sum() for block in done.values()]
-                if len(done) == count or max(work) <= 1.05 * min(work) or 3 * self.work > LAUNCH_WORK:
+                if len(done) == count or max(work) <= 1.05 * min(work) or 3 * self.sampler.earlier > LAUNCH_WORK:
                     break
         except KernelError as error:
             raise self._locate(error) from None
@@ -133,7 +139,7 @@ class SampledLaunch(Launch):
         with np.errstate(all="ignore"):
             self._run_batch(Threads(self.grid, self.block, number, 1, fences))
         self.sampler.weigh(1)
-        self.work += self.sampler.operations
+        self.sampler.earlier += self.sampler.operations
         return Block(number, self.sampler.totals, found)
 
 

@@ -19,7 +19,7 @@ from ..translated import expression, statement
 
 RUNS_SHIFT = 2 * WARPS_SHIFT  # a tally holds lanes, warps and, above those, how often its statement ran
 LOOP_WORK = 60_000  # the emulator's operations that a loop may take, all its turns together
-BLOCK_WORK = 6_000_000
+MOST_WORK = 5_000_000  # for all the sampled blocks of a launch
 COSTLY_TURN = 2_000  # operations, from which it pays to find a `while` loop's length by trying its condition
 MOST_PROBES = 4_096
 STRETCH = 16  # neighbouring turns, so that those that share a sector are seen together
@@ -31,6 +31,7 @@ class Sampler(Budget):
     def __init__(self, tallies: list[int], loop_work: int) -> None:
         super().__init__(None)
         self.tallies, self.loop_work = tallies, loop_work
+        self.earlier = 0  # the operations of the blocks before this one
         self.begin()
 
     def begin(self) -> None:
@@ -48,7 +49,7 @@ class Sampler(Budget):
         self.share = share
 
     def check(self) -> None:
-        if self.operations > BLOCK_WORK:
+        if self.earlier + self.operations > MOST_WORK:
             raise CannotEstimate(
                 "a loop runs for too long, and how long cannot be told from its first turns. Write it as "
                 "`for i in range(...)` or `while i < n`, or estimate a smaller problem."
