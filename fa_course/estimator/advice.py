@@ -8,7 +8,7 @@ GENERAL = {
     L2: "Blocks fetch the same data again and again: keep a bigger tile in shared memory or in registers.",
     L1: "Load less for each result: reuse values from registers, or move 16 bytes at a time.",
     ISSUE: "Run fewer instructions for each result: unroll loops, make sizes constants, and move 16 bytes at a time.",
-    INTEGER: "Index arithmetic sets the time: make indices unsigned, as in uint32(i), make sizes constants, and unroll.",
+    INTEGER: "Index arithmetic sets the time: write uint32(i) round indices, make sizes constants, and unroll.",
     FP32: "The multiply-adds themselves set the time: do fewer, or use the tensor cores.",
     FP64: "This is float64 arithmetic. If that is not meant, write float32(...) round constants and sums.",
     SPECIAL: "Take exponentials, roots, divisions and conversions to or from float64 out of the inner loop.",
