@@ -12,11 +12,10 @@ class Topic(NamedTuple):
     aside: str = ""  # a pattern for a clause about it, which a sentence can do without
 
 
-NEVER = "~"  # sorts after every lesson's number
 SHUFFLES = Topic("04", r"shuffle|shfl")
 BARRIERS = Topic("07", r"barrier|syncthreads|shared", r", with no barrier in between")
 TOPICS = (
-    Topic(NEVER, r"atomic", r", or combine the values with cuda\.atomic|, use cuda\.atomic,"),
+    Topic("07a", r"atomic", r", or combine the values with cuda\.atomic|, use cuda\.atomic,"),
     Topic("11", r"syncwarp", r"cuda\.syncwarp\(\) or "),
     SHUFFLES,
     BARRIERS,

@@ -122,8 +122,8 @@ class _Owners:
         ax.spines[:].set_visible(True)
         notes = {
             "Colours are warps.": by_warp,
-            "Dark lines separate blocks.": several_blocks,
-            "White is untouched.": (self.owner == NOBODY).any(),
+            "Heavy lines separate blocks.": several_blocks,
+            "Blank is untouched.": (self.owner == NOBODY).any(),
             "A smaller part shows numbers.": unnumbered,
         }
         return [note for note, applies in notes.items() if applies]

@@ -204,7 +204,7 @@ class _Window:
         )
         ticks = np.arange(0, len(rows), 4 if max(len(rows), height) > 8 else 1)
         ax.set_yticks(ticks, rows[ticks] * (1 if self.as_rows else self.pitch))
-        ax.set_xlabel(f"{'column' if self.as_rows else 'offset'} (dark lines separate sectors)")
+        ax.set_xlabel(f"{'column' if self.as_rows else 'offset'} (heavy lines separate sectors)")
         name = literal(sample.array)
         label = f"row of {name}" if self.as_rows else f"{name}[i]" if len(sample.shape) == 1 else "element"
         ax.set_ylabel(label + (" (others left out)" if self.skips else ""))

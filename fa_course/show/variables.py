@@ -113,7 +113,7 @@ def _draw(ax: Axes, values: np.ma.MaskedArray, width: float, height: float) -> l
         ink = ink_on(fill[row, column])
         ax.text(column, row, text, size=size, color=ink, ha="center", va="center_baseline", in_layout=False)
     notes = {
-        f"Blue runs from {low:.4g} (pale) to {high:.4g} (dark).": high > low,
+        f"Blue runs from {low:.4g} (faint) to {high:.4g} (strong).": high > low,
         f"Every finite value is {low:.4g}.": sound.size and high == low and not legible,
         "Grey has no value: not set, or not at this line.": missing.any(),
         "Orange is NaN or inf.": (odd & ~(numbers < 0)).any(),

@@ -71,7 +71,7 @@ def test_owners_numbers_each_written_element():
     ax = picture.figure.axes[0]
     assert lane_places(ax) == {thread: (thread % 8, thread // 8) for thread in range(32)}
     assert to_hex(ax.images[0].get_array()[1, 1].data) == fa.show.colour("step")
-    assert "White is untouched" in picture.figure.get_supxlabel()
+    assert "Blank is untouched" in picture.figure.get_supxlabel()
     assert "first reads" in fa.show.owners(traced(1), "x", part=np.s_[:64]).alt
 
 
@@ -140,3 +140,15 @@ def test_tokens_are_never_read_as_mathematics():
 def test_bad_calls_name_the_fix(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+def test_the_gpu_colours_only_the_highlighted_memory():
+    def fills(picture):
+        return [to_hex(patch.get_facecolor()) for patch in picture.figure.axes[0].patches]
+
+    shared, registers = fa.show.colour("shared", 0.45), fa.show.colour("registers", 0.45)
+    assert {shared, registers} <= set(fills(fa.show.gpu()))
+    only_shared = fills(fa.show.gpu("shared"))
+    assert only_shared.count(shared) == 3 and registers not in only_shared
+    with pytest.raises(ValueError, match="use some of registers"):
+        fa.show.gpu("L3")
