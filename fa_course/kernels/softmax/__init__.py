@@ -10,7 +10,7 @@ STEPS = ladder(
     "softmax", 1,
     Step("naive", 5, "a thread per row, in three passes", precisions=BOTH),
     Step("warp_online", 5, "a warp per row; max and sum in one pass", "naive", precisions=BOTH),
-    Step("block_online", 7, "a block per row", "warp_online", precisions=BOTH),
+    Step("block_online", 7, "a block per row", "warp_online", precisions=BOTH, lesson_letter="a"),
 )
 # fmt: on
 
