@@ -162,7 +162,7 @@ def _code_cells(path: Path) -> dict[int, str]:
 
 def _exercises_of_lesson(path: Path) -> list[str]:
     """What a file such as ada_04_coalesced.ipynb should hold, even if it is damaged or its cells were deleted."""
-    lessons = [lesson.stem[:2] for lesson in notebooks_dir().glob("*.ipynb") if lesson.stem in path.stem]
+    lessons = [lesson.stem.partition("_")[0] for lesson in notebooks_dir().glob("*.ipynb") if lesson.stem in path.stem]
     return [task.name for lesson in lessons if lesson in catalogue.lessons() for task in catalogue.tasks_of(lesson)]
 
 

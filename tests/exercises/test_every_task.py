@@ -55,7 +55,7 @@ def test_names_are_unique():
 def test_the_notebook_matches_its_tasks(path):
     notebook = nbformat.read(path, as_version=4)
     opened = [name for cell in notebook.cells for _, name in cells.openings(cell)]
-    assert sorted(opened) == sorted(task.name for task in catalogue.tasks_of(path.name[:2]))
+    assert sorted(opened) == sorted(task.name for task in catalogue.tasks_of(path.name.partition("_")[0]))
     assert not cells.faults(notebook), "run tools/run_lessons.py on it"
 
 
