@@ -4,6 +4,7 @@ import contextlib
 import io
 import itertools
 import math
+import traceback
 import warnings
 from functools import cache
 from types import SimpleNamespace
@@ -109,6 +110,7 @@ def compiled_type(function):
             with warnings.catch_warnings(action="ignore"):
                 result = compiler.compile_cuda(function, None, signature, cc=target.compute_capability)
     except Exception:  # Numba has many kinds
+        print(f"{function.__name__}: {traceback.format_exc(-3)[-700:]}")  # shown if the test fails
         return None
     needs_c = any("nocopy_reshape" in f.name for module in result.library.modules for f in module.functions)
     return None if needs_c else result.signature.return_type
