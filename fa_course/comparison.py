@@ -11,6 +11,7 @@ from .bench import Results
 from .bench.suites import api, estimated, selection
 from .bench.timing import sizing
 from .emulator import KernelError, Trace
+from .emulator.errors import line_name
 from .estimator import Estimate
 from .hardware import backend
 from .kernels.step import FallbackWarning, Step
@@ -213,7 +214,8 @@ def _error_in_words(error: Error | None) -> str:
 
 
 def _without_path(error: KernelError) -> str:
-    where = f"\nLine {error.line}: {error.source}" if error.source else ""
+    place = line_name((error.file, error.line), seen_from="")
+    where = f"\nAt {place}: {error.source}" if error.source else ""
     return f"{error.kind}: {error.message}{where}\n{error.fix}".strip()
 
 

@@ -48,7 +48,8 @@ def table(rows: Iterable[Any] | Mapping[Any, Any], header: Sequence[str] = (), *
         ]
     cells = list(rows)
     if not cells:
-        raise ValueError("rows is empty: a table needs at least one row")
+        words = f"{title.rstrip('.')}: nothing to show." if title else "Nothing to show: the table has no rows."
+        return View(markup.paragraph(escape(words)), words).show()
     if all(isinstance(row, Mapping) for row in cells):
         keys = list(dict.fromkeys(key for row in cells for key in row))
         header, cells = header or keys, [[row.get(key) for key in keys] for row in cells]

@@ -133,12 +133,17 @@ def test_a_table_is_printed_outside_jupyter(capsys):
         (lambda: fa.show.counters(Counters(), only=["sectors"]), "global_load_sectors"),
         (lambda: fa.show.counters(Counters(), "barriers"), "only="),
         (lambda: fa.show.table([(1, 2), (3,)]), "same number"),
-        (lambda: fa.show.table([]), "empty"),
     ],
 )
 def test_bad_calls_name_the_fix(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+def test_a_table_with_no_rows_is_a_sentence():
+    assert "no rows" in fa.show.table([], ["n", "ms"]).text
+    view = fa.show.table({}, title="<b>")
+    assert view.text == "<b>: nothing to show." and "&lt;b&gt;" in view.html
 
 
 def test_source_follows_a_name_that_the_module_imports():
