@@ -63,7 +63,7 @@ EIGHT_ROWS = Task(
         "The outer loop is `for inner in range(k)`. Its first line loads `w[inner, column]`.",
         """
         The last block may have fewer than 8 rows. Keep the loop at `unroll(range(8))` and put an `if` inside it: a loop
-        whose length is known only at run time would send `totals` to local memory.
+        whose length is known only at run time cannot be unrolled, and `totals` would not stay in registers.
         """,
     ],
     solution="""
@@ -88,10 +88,7 @@ EIGHT_ROWS = Task(
                 if first_row + r < m:
                     out[first_row + r, column] = totals[r]
     """,
-    explanation="""
-        The checker cannot see spills, because the emulator has no registers to run out of. Ask the compiler:
-        `fa.compiler_report(eight_rows, a, b, a, block=64)` should show no local memory.
-    """,
+    explanation="The 8 FMAs of a turn take 8 loads of `x` and one of `w`, where one output at a time would take 16.",
     wrong=[
         Wrong("* w_value", "* w[inner, column]", "budget"),
         Wrong("first_row + r < m", "first_row < m", "out_of_bounds"),

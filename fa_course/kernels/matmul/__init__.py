@@ -10,7 +10,7 @@ STEPS = ladder(
     Step("coalesced", 10, "lanes along a row of the output", "naive"),
     Step("tiled", 10, "tiles of a and b in shared memory", "coalesced"),
     Step("coarsened4", 10, "4 outputs a thread", "tiled"),
-    Step("coarsened8", 10, "8 outputs a thread", "coarsened4"),
+    Step("coarsened8", 10, "8 outputs a thread", "coarsened4", lesson_letter="a"),
     Step("register_tiles", 16, "a patch of outputs a thread; 16-byte moves", "coarsened8", {"vectors"}),
     Step("double_buffered", 16, "fetch the next tiles while multiplying these", "register_tiles", {"vectors"},
          ("fp32", "fp16", "bf16")),
