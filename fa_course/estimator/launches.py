@@ -50,7 +50,7 @@ def sample_of(
 
 def _about_values(launch: SampledLaunch, code: reading.Code) -> list[str]:
     """Refuse made-up integers that steer the kernel, and say where made-up floats choose its addresses."""
-    made_up = [name for name in launch.arrays if launch.is_placeholder(name)]
+    made_up = [name for name, array in launch.arrays.items() if array.size and launch.is_placeholder(name)]
     for name in made_up:
         if name in code.addressing | code.branching and launch.arrays[name].dtype.kind in "iub":
             raise CannotEstimate(
