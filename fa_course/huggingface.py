@@ -54,7 +54,7 @@ def register_attention(step: str | Step | None = None) -> str:
         import torch
         from transformers import AttentionInterface, AttentionMaskInterface
     except ImportError as error:
-        raise ImportError(f'This needs PyTorch and transformers 5 ({error}): pip install ".[torch]"') from error
+        raise ImportError(f"This needs PyTorch and transformers 5 ({error}): run `fa-course install torch`") from error
 
     name = _names.setdefault(_checked(step), f"{NAME}_{len(_names)}")
     uncompiled = torch.compiler.disable  # torch.compile cannot look inside

@@ -22,7 +22,7 @@ from fa_course.runtime.layout import spec_of
 MODEL = "distilbert/distilgpt2"
 SMALL_LLAMA = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPT = "The baker opens her shop before"
-NEEDS = 'needs the torch extra: pip install ".[torch]"'
+NEEDS = "needs the torch extra: run `fa-course install torch`"
 
 
 @pytest.fixture(scope="module")
@@ -120,7 +120,7 @@ def test_without_torch_it_imports_and_says_what_to_install():
     code = "import sys; sys.modules['torch'] = None; import fa_course.huggingface as h; h.register_attention()"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, encoding="utf-8", check=False)
     assert result.stderr.splitlines()[-1].startswith("ImportError: This needs PyTorch")
-    assert ".[torch]" in result.stderr.splitlines()[-1]
+    assert "fa-course install torch" in result.stderr.splitlines()[-1]
 
 
 def test_real_logits_match(real, calls):

@@ -10,7 +10,7 @@ import sys
 
 import typer
 
-from . import bench, check, doctor, grade, lab, profile, progress, run, tasks
+from . import bench, check, doctor, grade, install, lab, profile, progress, run, tasks
 
 EXPECTED_ERRORS = (ValueError, TypeError, OSError, RuntimeError, ImportError, MemoryError)
 
@@ -26,6 +26,7 @@ def course() -> None:
 app.command()(lab.lab)
 app.command()(progress.progress)
 app.command()(doctor.doctor)
+app.command()(install.install)
 app.command()(check.check)
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
 app.command()(bench.bench)

@@ -176,12 +176,12 @@ def _globals_of(code: CodeType) -> Iterator[str]:
 def _definition(function: FunctionType) -> tuple[ast.FunctionDef | ast.Lambda, str]:
     """A function's syntax and text. Of several lambdas on a line, it is the smallest that holds all its code."""
     code = function.__code__
-    source = "".join(linecache.getlines(code.co_filename))
+    lines = linecache.getlines(code.co_filename)
     spots = [(line, column) for line, _, column, end in code.co_positions() if line and column is not None and end]
-    for node in reversed(list(ast.walk(ast.parse(source)))):
+    for node in reversed(list(ast.walk(ast.parse("".join(lines))))):
         if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
             if min([node.lineno, *(part.lineno for part in node.decorator_list)]) == code.co_firstlineno:
-                return node, textwrap.dedent(ast.get_source_segment(source, node, padded=True) or "")
+                return node, textwrap.dedent("".join(lines[node.lineno - 1 : node.end_lineno])).rstrip()
         elif isinstance(node, ast.Lambda) and code.co_name == "<lambda>" and node.lineno == code.co_firstlineno:
             start, end = (node.lineno, node.col_offset), (node.end_lineno or 0, node.end_col_offset or 0)
             if all(start <= spot <= end for spot in spots):

@@ -14,7 +14,7 @@ from .layout import ALIGNMENT, Shape
 
 ARCHITECTURE = "sm_90a"  # code for it runs on no later GPU
 MAP_BYTES = 128
-NO_HEADERS = "CUTLASS's headers, which come with the course's `hopper` extra"
+NO_HEADERS = "CUTLASS's headers, which `fa-course install hopper` adds"
 
 
 @cache

@@ -35,7 +35,7 @@ LABELS = {
 def problem() -> str | None:
     """Why the model cannot be timed on this GPU, or None if it can."""
     if importlib.util.find_spec("transformers") is None:
-        return 'transformers is not installed: pip install ".[torch]"'
+        return "transformers is not installed: run `fa-course install torch`"
     return contenders.torch_problem()
 
 

@@ -46,7 +46,7 @@ def torch_problem() -> str | None:
         try:
             import torch
         except (ImportError, OSError):
-            return 'PyTorch is not installed: pip install ".[torch]"'
+            return "PyTorch is not installed: run `fa-course install torch`"
         return None if torch.cuda.is_available() else "this build of PyTorch cannot use the GPU"
 
 
