@@ -155,7 +155,7 @@ def test_compare_shows_a_race_and_a_wrong_result(monkeypatch):
     assert "worst element" in repr(fa.compare(run_cell(DOUBLING, {}), "padded"))
     fine = fa.compare(tiled.replace(name="<b>"), "padded", shape=(8192, 8192))
     assert fine[0].right and fine[0].trace.bank_conflicts > fine["padded"].trace.bank_conflicts
-    assert "&lt;b&gt;" in fine._repr_html_() and "Recorded on NVIDIA H100" in repr(fine)
+    assert "&lt;b&gt;" in fine._repr_html_() and "Estimated for NVIDIA H100" in repr(fine)
 
 
 def test_a_step_with_another_mask_is_checked_against_its_own_reference(monkeypatch):
