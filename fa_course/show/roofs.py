@@ -129,7 +129,7 @@ def _levels(ax: Axes, bandwidths: Mapping[str, float], copy_gbs: float, points: 
             )
             for point in points:
                 fill = "white" if point.hollow else shade
-                ax.scatter(point.levels[position], point.tflops, 36, fill, marker, edgecolors=shade, zorder=3)
+                ax.scatter(point.levels[position], point.tflops, 36, fill, marker=marker, edgecolors=shade, zorder=3)
     for point in points:
         ax.hlines(point.tflops, min(point.levels), max(point.levels), color="#aaaaaa", linewidth=0.6, zorder=2)
     ax.legend(handles=keys, loc="lower right", fontsize=8.5)
