@@ -119,9 +119,10 @@ def _in_one_call(q: Any, k: Any, v: Any, mask: Any, bias: Any, causal: bool, ste
         if other is not None:
             bias = bias + other if other.is_floating_point() else bias.where(other, -float("inf"))
         options["attn_mask"] = bias
-    # A step's precision may not be the model's, one token's layout is any layout, and autograd cannot follow `out`.
-    if step is not None or nq == 1 or is_followed(q, k, v):
+    if step is not None or is_followed(q, k, v):  # a step has its own precision, and autograd cannot follow `out`
         return attention(q, k, v, step=step, **options).to(v.dtype).transpose(1, 2).contiguous()
+    if nq == 1:  # one token's layout is any layout
+        return attention(q, k, v, **options).transpose(1, 2)
     out = v.new_empty(batch, nq, heads, v.shape[3])
     attention(q, k, v, out=out.transpose(1, 2), **options)
     return out

@@ -199,8 +199,10 @@ class Operation(ABC):
         return sum(spec.nbytes for spec in self.case_arrays(case, precision).values())
 
     def make_inputs(self, case: Case, precision: str = "fp32", seed: int = 0) -> tuple[np.ndarray, ...]:
-        """Unit normal inputs, rounded to a precision."""
-        rng = np.random.default_rng(seed)
+        """Unit normal inputs, rounded to a precision and laid out as the case says."""
+        rng, dtype = np.random.default_rng(seed), DTYPES[precision]
+        dense = (rng.standard_normal(shape, np.float32).astype(dtype) for shape in self.input_shapes(case.shape))
         return tuple(
-            rng.standard_normal(shape, np.float32).astype(DTYPES[precision]) for shape in self.input_shapes(case.shape)
+            np.ndarray(x.shape, dtype, x, 0, strides) if (strides := self.strides(case, x.shape, x.itemsize)) else x
+            for x in dense
         )

@@ -61,7 +61,8 @@ def test_rotation_covers_twice_the_cache(nbytes, copies):
         ((16, 8, 1024, 64), (8, 8, 1024, 64)),
         ((1, 8, 1024, 64), (1, 4, 1024, 64)),
         ((1, 1, 1024, 64), (1, 1, 512, 64)),
-        ((1, 4, 4, 100, 900, 64), (1, 4, 4, 100, 450, 64)),  # 2 heads cannot share 4
+        ((1, 8, 2, 100, 900, 64), (1, 4, 1, 100, 900, 64)),  # as many heads share their keys
+        ((1, 4, 1, 100, 900, 64), (1, 4, 1, 100, 450, 64)),
     ],
 )
 def test_the_batch_and_the_heads_shrink_first(shape, smaller):

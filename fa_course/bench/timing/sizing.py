@@ -8,15 +8,17 @@ from fa_course.ops import Case, Operation
 LAUNCH_LIMIT_MS = 500.0  # Windows resets a GPU after 2 s, and an estimate can be low
 SMALL_FLOPS, SMALL_BYTES = 1e8, 2**24  # a problem that is quick for any kernel on any GPU
 EMULATED_FLOPS, EMULATED_BYTES = 2**24, 2**19
-REPEATING_AXES = ("batch", "heads")  # halving these leaves the same problem, fewer times
+REPEATING_AXES = ({"batch"}, {"heads", "kv_heads"})  # halving these leaves the same problem, fewer times
 
 
 def halved(operation: Operation, case: Case) -> Case | None:
     """A case with one axis halved: the batch or the heads while there are several, and then the longest."""
-    repeating = [axis for axis, name in enumerate(operation.axis_names(case.shape)) if name in REPEATING_AXES]
-    for axis in (*repeating, *sorted(range(len(case.shape)), key=lambda axis: -case.shape[axis])):
-        if case.shape[axis] > 1:
-            smaller = Case((*case.shape[:axis], case.shape[axis] // 2, *case.shape[axis + 1 :]), case.options)
+    names = operation.axis_names(case.shape)
+    repeating = [[axis for axis, name in enumerate(names) if name in together] for together in REPEATING_AXES]
+    longest = [[axis] for axis in sorted(range(len(case.shape)), key=lambda axis: -case.shape[axis])]
+    for axes in (*repeating, *longest):
+        if axes and all(case.shape[axis] > 1 for axis in axes):
+            smaller = Case(tuple(n // 2 if axis in axes else n for axis, n in enumerate(case.shape)), case.options)
             with suppress(ValueError):
                 operation.output_shape(smaller)
                 return smaller
