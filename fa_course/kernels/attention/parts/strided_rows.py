@@ -17,7 +17,7 @@ VECTOR_BYTES = 16  # what one instruction moves, and the padding of a tile's row
 def unpack(row: int, first_head: int, group: int) -> tuple:
     """The head and the query of a packed row."""
     query, member = divmod(uint32(row), uint32(group))
-    return uint32(first_head + member), query
+    return uint32(first_head + member), uint32(query)
 
 
 @cuda.jit(device=True, forceinline=True)
