@@ -84,14 +84,14 @@ WINDOW_SUMS = Task(
             lambda run: run.of("k").global_load_requests,
             at_most=15,
             blame="global_load_requests",
-            advice="The long sequence's blocks need 1, 2, 2, 2, 2 and 2 tiles, and the short one's 1, 2, 1 and no more.",
+            advice="The long sequence's blocks need 1, 2, 2, 2, 2 and 2 tiles, and the short one's 1, 2 and 1.",
         ),
     ],
     skeleton=KERNEL.format(*GAPS),
     hints=[
         "The block's first row sees furthest back, to key `first_row - window + 1`. There is no key before key 0.",
         "Its last row, `first_row + 31`, sees furthest ahead, unless the sequence ends first.",
-        "The last tile may be short: use only its keys before `stop`. Then test each key against this row's own window.",
+        "The last tile may be short: use only its keys before `stop`. Test each of those against this row's window.",
     ],
     solution=KERNEL.format(*ANSWER),
     explanation="""
