@@ -17,12 +17,12 @@ settings.register_profile(
 settings.load_profile("course")
 
 ARCHITECTURES = [(7, 5), (9, 0)]
-MORE_ARCHITECTURES = [(8, 0), (8, 9), (12, 0)]
+MORE_ARCHITECTURES = [(8, 0), (8, 6), (8, 9), (10, 0), (12, 0)]
 
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--all-architectures", action="store_true", help="compile for sm_80, sm_89 and sm_120 besides sm_75 and sm_90"
+        "--all-architectures", action="store_true", help="compile for every profile, and not only sm_75 and sm_90"
     )
 
 

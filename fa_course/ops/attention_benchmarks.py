@@ -47,8 +47,8 @@ def _eager(
 
 
 PEERS = (
-    Peer("sdpa_flash", "PyTorch SDPA, flash", partial(_sdpa, "FLASH_ATTENTION"), ("fp16", "bf16")),
-    Peer("sdpa_cudnn", "PyTorch SDPA, cuDNN", partial(_sdpa, "CUDNN_ATTENTION"), ("fp16", "bf16")),
+    Peer("sdpa_flash", "PyTorch SDPA, flash", partial(_sdpa, "FLASH_ATTENTION"), ("fp16", "bf16"), "sdpa"),
+    Peer("sdpa_cudnn", "PyTorch SDPA, cuDNN", partial(_sdpa, "CUDNN_ATTENTION"), ("fp16", "bf16"), "sdpa"),
     Peer("sdpa", "PyTorch SDPA, memory-efficient", partial(_sdpa, "EFFICIENT_ATTENTION")),
     Peer("eager", "PyTorch eager", _eager),
 )
@@ -109,6 +109,7 @@ BENCHMARKS = (
     Benchmark("hopper_causal", [Case(case.shape, CAUSAL) for case in (MAIN, *LONG)], HOPPER_LADDER, FLASH),
     Benchmark("grid", [Case(shape) for shape in PAPER_GRID], (AUTO,), FLASH, "fp16"),
     Benchmark("grid_causal", [Case(shape, CAUSAL) for shape in PAPER_GRID], (AUTO,), FLASH, "fp16"),
+    Benchmark("tuned", [Case(shape, options) for options in ({}, CAUSAL) for shape in PAPER_GRID], ("tuned",), FLASH),
     Benchmark("ragged", [Case((4, 2048 // d, n, d)) for d in (64, 128) for n in (4000, 4096)], (AUTO,), FLASH, "fp16"),
     Benchmark("memory", [Case((1, 4, n, 64)) for n in (8192, 32768, 131072)], (AUTO,), FLASH, "fp16"),
     Benchmark(

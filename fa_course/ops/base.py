@@ -32,12 +32,16 @@ class Case:
 
 @dataclass(frozen=True)
 class Peer:
-    """A PyTorch rival. `run(*tensors, **options)` computes the operation; it imports torch itself."""
+    """A PyTorch rival. `run(*tensors, **options)` computes the operation; it imports torch itself.
+
+    On a GPU that is older than an A100, the peer named `before_ampere` is timed too, as this one will refuse to run.
+    """
 
     name: str
     label: str
     run: Callable[..., Any]
     precisions: tuple[str, ...] = ("fp32", "fp16", "bf16")
+    before_ampere: str | None = None
 
 
 @dataclass(frozen=True)

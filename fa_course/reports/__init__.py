@@ -16,7 +16,7 @@ from fa_course.runtime import interop
 from . import compiling, recorded, recorded_kernels
 from .compiling import Variant
 from .report import Comparison, CompilerReport, MissingReport
-from .sass import Loop, Mix
+from .sass import Loop, Mix, Unreadable
 
 __all__ = ["Comparison", "CompilerReport", "Loop", "MissingReport", "Mix", "compiler_report"]
 
@@ -55,7 +55,10 @@ def compiler_report(target: Any, *args: Any, architecture: str | Device | None =
     if reason := compiling.unavailable_reason():
         advice = "The course's own kernels have recorded reports, and fa.trace still works."
         return recorded_kernels.find(target, device, name) or MissingReport(name, f"{reason}. {advice}")
-    return replace(compiling.report_on(target, device), name=name)
+    try:
+        return replace(compiling.report_on(target, device), name=name)
+    except Unreadable as error:
+        return MissingReport(name, f"{error}.")
 
 
 def recorded_reports(steps: Mapping[Step, str], case: ops.Case) -> dict[Step, CompilerReport]:
@@ -112,7 +115,10 @@ def _sizes(name: str, given: Any) -> tuple[int, ...]:
 def _step_report(variant: Variant, name: str) -> CompilerReport | MissingReport:
     reason = compiling.unavailable_reason()
     if reason is None:
-        return compiling.as_one(name, compiling.compile_variant(variant))
+        try:
+            return compiling.as_one(name, compiling.compile_variant(variant))
+        except Unreadable as error:
+            return MissingReport(name, f"{error}.")
     variant = recorded.as_packaged(variant)
     if variant.step.own:
         return MissingReport(name, f"{reason}. Only the course's own steps have recorded reports.")

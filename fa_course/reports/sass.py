@@ -173,6 +173,10 @@ def _loop_bodies(successors: list[list[int]]) -> list[frozenset[int]]:
     return bodies
 
 
+class Unreadable(RuntimeError):
+    """A disassembler refused some machine code, as recent ones do that of a P100 or a V100."""
+
+
 def find_tool(name: str) -> str | None:
     """The path of one of NVIDIA's programs, from its wheel or from a toolkit on the machine."""
     try:
@@ -197,9 +201,9 @@ def disassemble(cubin: bytes, reserved_shared_bytes: int = 0) -> MachineCode:
 def _run(tool: str, option: str, path: Path) -> str:
     done = subprocess.run([find_tool(tool) or tool, option, path], capture_output=True, encoding="utf-8", check=False)
     if done.returncode:
-        raise RuntimeError(
-            f'{tool} could not read the kernel ({done.stderr.strip()}): run `pip install -U "nvidia-cuda-{tool}"`'
-        )
+        version = "==13.0.*" if re.search(r"(?i)\bsm_?[567]\d\b", done.stderr) else ""  # later ones dropped these
+        advice = f'run `pip install -U "nvidia-cuda-{tool}{version}"`'
+        raise Unreadable(f"{tool} could not read the kernel ({done.stderr.strip()}): {advice}")
     return done.stdout
 
 

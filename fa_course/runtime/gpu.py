@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from numba import cuda
 
 from fa_course.hardware import Kernel
 from fa_course.hardware.detect import gpu_device
@@ -105,8 +106,17 @@ def _dynamic_shared() -> Any:
     return driver.api().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 
 
-def allow_shared(kernel: Kernel, shared_bytes: int) -> None:
-    """Let a kernel that Numba itself has compiled use more than 48 KiB. numba-cuda has no option for it."""
+def allow_shared(kernel: Kernel, shared_bytes: int, ordinal: int | None = None) -> None:
+    """Let a kernel that Numba itself has compiled use more than 48 KiB. numba-cuda has no option for it.
+
+    That holds for one GPU: by default, the one that Numba has selected.
+    """
+    device = driver.call("cuDeviceGet", selected_ordinal() if ordinal is None else ordinal)
     for compiled in kernel.overloads.values():
         handle = compiled._codelibrary.get_cufunc().handle
-        driver.call("cuKernelSetAttribute", _dynamic_shared(), shared_bytes, handle, driver.call("cuDeviceGet", 0))
+        driver.call("cuKernelSetAttribute", _dynamic_shared(), shared_bytes, handle, device)
+
+
+def selected_ordinal() -> int:
+    """The GPU that Numba launches on: the first, unless `cuda.select_device` or another library has changed that."""
+    return int(cuda.get_current_device().id)

@@ -10,7 +10,8 @@ import numpy as np
 from fa_course.emulator.arguments import check_configuration
 from fa_course.emulator.debug.saved import with_arrays
 from fa_course.emulator.machine.memory import raw_bytes
-from fa_course.hardware import Kernel, default_device, hopper
+from fa_course.hardware import Kernel, hopper
+from fa_course.hardware.detect import gpu_device
 from fa_course.kernels.step import Launch
 
 from . import gpu, interop
@@ -36,9 +37,9 @@ def uses_hopper(kernel: Kernel) -> bool:
     return False
 
 
-def run(kernel: Kernel, configuration: tuple[Any, ...], args: tuple[Any, ...]) -> None:
+def run(kernel: Kernel, configuration: tuple[Any, ...], args: tuple[Any, ...], ordinal: int) -> None:
     """Host arrays go to the GPU with their strides, which a tensor map depends on, and come back if they changed."""
-    device = default_device()
+    device = gpu_device(ordinal)
     if device.compute_capability != (9, 0):
         raise RuntimeError(
             f"The {device.name} lacks Hopper's primitives. Run this kernel with fa.trace, which emulates them."
@@ -56,13 +57,13 @@ def run(kernel: Kernel, configuration: tuple[Any, ...], args: tuple[Any, ...]) -
             return array
         if id(value) not in copies:
             data, start = raw_bytes(array)
-            flat = GpuArray.from_host(data)
+            flat = GpuArray.from_host(data, ordinal)
             copies[id(value)] = array, flat._like(flat.pointer + start, array.shape, array.dtype, array.strides)
         return copies[id(value)][1]
 
     launch = Launch(kernel, grid, block, shared_bytes, with_arrays(args, on_gpu))
     given = configuration[2] if len(configuration) > 2 else 0
-    gpu.run([launch], int(getattr(given, "handle", given)) or next(iter(streams), 0))
+    gpu.run([launch], int(getattr(given, "handle", given)) or next(iter(streams), 0), ordinal)
     results = [(host, copy.to_host()) for host, copy in copies.values()]
     for host, result in [(host, result) for host, result in results if result.tobytes() != host.tobytes()]:
         host[...] = result

@@ -202,6 +202,11 @@ def _is_cupy(value: Any) -> bool:
     return cupy is not None and isinstance(value, cupy.ndarray)
 
 
+def ordinal_of(value: Any) -> int:
+    """The GPU that holds an array with the CUDA array interface."""
+    return (value if isinstance(value, GpuArray) else _take_interface(value)).ordinal
+
+
 def _take_interface(value: Any) -> GpuArray:
     interface = value.__cuda_array_interface__
     pointer, ordinal = interface["data"][0], 0

@@ -43,7 +43,7 @@ class Launcher:
         args = tuple(interop.host_array(arg) if interop.is_tensor(arg) and arg.is_cpu else arg for arg in args)
         if backend() == "gpu":
             run = hopper_launch.run if hopper_launch.uses_hopper(self.kernel) else _run_with_numba
-            run(self.kernel, configuration, args)
+            run(self.kernel, configuration, args, _ordinal_of(args))
         else:
             emulator.trace(self.kernel)[configuration](*args)
 
@@ -52,23 +52,40 @@ def launch(kernel: Kernel) -> Launcher:
     """`launch(kernel)[grid, block](*args)` runs any `cuda.jit` kernel: on the GPU if there is one, else emulated.
 
     NumPy arrays and CPU tensors are written in place. `[grid, block, 0, shared_bytes]` asks for dynamic shared memory.
+    Of several GPUs it uses the one that holds the arrays, or else the one that Numba has selected.
     """
     return Launcher(kernel)
 
 
-def _run_with_numba(kernel: Kernel, configuration: tuple[Any, ...], args: tuple[Any, ...]) -> None:
+def _ordinal_of(args: tuple[Any, ...]) -> int:
+    def places(arg: Any) -> set[int]:
+        if isinstance(arg, tuple):
+            return set().union(*map(places, arg))
+        if interop.is_tensor(arg):
+            return {arg.get_device()} if arg.is_cuda else set()
+        if isinstance(arg, GpuArray) or getattr(arg, "__cuda_array_interface__", {"data": [0]})["data"][0]:
+            return {interop.ordinal_of(arg)}
+        return set()
+
+    found = sorted(places(args))
+    if len(found) > 1:
+        raise ValueError(f"the arrays are on GPU {found[0]} and on GPU {found[1]}: put them in one place")
+    return found[0] if found else gpu.selected_ordinal()
+
+
+def _run_with_numba(kernel: Kernel, configuration: tuple[Any, ...], args: tuple[Any, ...], ordinal: int) -> None:
     from numba import cuda
 
     hosts = {id(arg): arg for arg in args if isinstance(arg, np.ndarray)}
-    copies = {key: GpuArray.from_host(host) for key, host in hosts.items()}
-    on_gpu = [cuda.as_cuda_array(copies[id(arg)]) if id(arg) in copies else arg for arg in args]
-    if len(configuration) == 2 and (tensors := [arg for arg in args if interop.is_tensor(arg)]):
-        configuration = (*configuration, cuda.external_stream(interop.stream_of(tensors[0])))
-    with warnings.catch_warnings():
+    copies = {key: GpuArray.from_host(host, ordinal) for key, host in hosts.items()}
+    with cuda.gpus[ordinal], warnings.catch_warnings():
         warnings.filterwarnings("ignore", message=".*Grid size")  # small grids are what lessons are made of
+        on_gpu = [cuda.as_cuda_array(copies[id(arg)]) if id(arg) in copies else arg for arg in args]
+        if len(configuration) == 2 and (tensors := [arg for arg in args if interop.is_tensor(arg)]):
+            configuration = (*configuration, cuda.external_stream(interop.stream_of(tensors[0])))
         if len(configuration) == 4 and configuration[3] > gpu.DEFAULT_SHARED_LIMIT:
             kernel = kernel if kernel.specialized else kernel.specialize(*on_gpu)
-            gpu.allow_shared(kernel, configuration[3])
+            gpu.allow_shared(kernel, configuration[3], ordinal)
         kernel[configuration](*on_gpu)
     results = {key: copy.to_host() for key, copy in copies.items()}
     # Arguments may be views of one buffer, so one that the kernel left alone must not be written back.

@@ -33,6 +33,18 @@ def test_masked_skips_the_hidden_tiles():
     assert trace("masked", Q, K, V, causal=True).mmas * 16 == trace("masked", Q, K, V).mmas * (1 + 2 + 3 + 4)
 
 
+def test_deferred_rescale_shuffles_for_its_first_tile_only_unless_it_loses_a_bet():
+    before, after = trace("resident_queries"), trace("deferred_rescale")
+    searches = [one.lines_with("max(value, cuda.shfl_xor_sync").shuffles for one in (before, after)]
+    assert searches[0] == 4 * searches[1] and before.mmas == after.mmas
+    outlier = np.concatenate([8 * Q[:, :1], K[:, :255]], axis=1)
+    assert trace("deferred_rescale", Q[:, :128], outlier, V[:, :256]).mmas > after.mmas
+
+
+def test_tuned_skips_the_tiles_that_a_warp_cannot_see():
+    assert trace("tuned", causal=True).mmas * 4 == trace("deferred_rescale", causal=True).mmas * 3
+
+
 def test_tuned_shuffles_less_and_stores_whole_sectors():
     before, after = (trace(step, Q[:, :128], np.tile(K, (4, 1)), np.tile(V, (4, 1))) for step in ("masked", "tuned"))
     assert after.shuffles < before.shuffles * 0.7
@@ -40,9 +52,10 @@ def test_tuned_shuffles_less_and_stores_whole_sectors():
 
 
 @pytest.mark.parametrize(("head_dim", "times_loaded"), [(64, 1), (128, 8)])
-def test_tuned_loads_its_queries_once_if_they_fit_its_registers(head_dim, times_loaded):
+@pytest.mark.parametrize("step", ["resident_queries", "tuned"])
+def test_queries_are_loaded_once_if_they_fit_the_registers(step, head_dim, times_loaded):
     q, k, v = (np.tile(x[:, :rows], head_dim // 64) for x, rows in ((Q, 128), (K, 256), (V, 256)))
-    assert trace("tuned", q, k, v).lines_with("load_a(q_shared").fragment_loads == times_loaded * 8 * head_dim // 16
+    assert trace(step, q, k, v).lines_with("load_a(q_shared").fragment_loads == times_loaded * 8 * head_dim // 16
 
 
 def test_the_deep_matmul_copies_b_asynchronously_and_a_through_registers():

@@ -1,15 +1,19 @@
 """The tensor-core steps on GPUs other than the H100."""
 
+import subprocess
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import fa_course as fa
+from fa_course.bench.suites import selection, tuning
 from fa_course.hardware import PROFILES, default_device
+from fa_course.kernels.attention.parts.tile_choices import shipped_tiles
 from fa_course.ops import AUTO, Case, dispatch
 from fa_course.ops.attention import ATTENTION
-from fa_course.runtime import GpuArray, gpu
+from fa_course.reports import compiling
+from fa_course.runtime import GpuArray, gpu, launcher
 
 LADDER = (
     "tensor_cores", "register_softmax", "async_pipeline", "masked", "resident_queries", "deferred_rescale", "tuned",
@@ -59,3 +63,33 @@ def test_a_turing_card_without_tensor_cores_gets_the_fallback(name, step):
     if step != "tuned":
         with pytest.warns(fa.FallbackWarning, match="lacks tensor cores"):
             assert dispatch.plan_case(ATTENTION, "tuned", case, "fp16", card)[0].name == step
+
+
+def test_a_t4_has_tiles_to_search_and_a_peer_that_runs(monkeypatch):
+    for module in (tuning, selection):
+        monkeypatch.setattr(module, "default_device", lambda: PROFILES["sm_75"])
+    monkeypatch.setattr(tuning, "benchmark", lambda *args, shape, fresh: selection.select(*args, shape)[0].entries)
+    names = {entry.name for entry in fa.tune(128)}
+    assert {shipped_tiles(128, PROFILES["sm_75"]).name, "sdpa"} <= names and "4x32x128-2" not in names
+
+
+@pytest.mark.compiler
+def test_code_that_the_disassembler_refuses_gives_a_missing_report(monkeypatch):
+    refusal = subprocess.CompletedProcess([], 1, "", "nvdisasm fatal : Cannot decode architecture 'SM70'")
+    monkeypatch.setattr(compiling.compiler, "cubin", lambda *_: b"for a V100")
+    monkeypatch.setattr(subprocess, "run", lambda *_, **__: refusal)
+    report = fa.compiler_report(fa.step("attention", "naive"))
+    assert not report and "nvdisasm==13.0.*" in repr(report)
+
+
+def test_a_launch_goes_to_the_gpu_that_holds_its_arrays(monkeypatch):
+    second, third = (GpuArray(256, (4,), np.dtype(np.float32), ordinal=ordinal) for ordinal in (1, 2))
+    launch, used = fa.launch(fa.step("attention", "naive").kernel())[1, 32], []
+    monkeypatch.setattr(launcher, "backend", lambda: "gpu")
+    monkeypatch.setattr(launcher, "_run_with_numba", lambda *args: used.append(args[-1]))
+    monkeypatch.setattr(gpu, "selected_ordinal", lambda: 3)
+    launch(np.zeros(4), second, 1.0)
+    launch(np.zeros(4), 1.0)
+    assert used == [1, 3]
+    with pytest.raises(ValueError, match="on GPU 1 and on GPU 2"):
+        launch(second, third)

@@ -8,6 +8,7 @@ import numpy as np
 
 from fa_course import ops
 from fa_course.bench.results.rows import Measurement, Shape
+from fa_course.hardware import default_device
 from fa_course.kernels.step import DTYPES, Step
 from fa_course.ops import AUTO, Benchmark, Case, Operation
 
@@ -91,7 +92,8 @@ def select(
         if usual is None and name is not None:
             usual = tuple(entry for entry in standard[0].entries if _takes(operation, entry, case))
         chosen = _choose_steps(operation, case, steps, precision, usual)
-        heat = Heat(ladder, case, in_order(operation, (*chosen, *_choose_peers(operation, peers, chosen, usual))))
+        rivals = _choose_peers(operation, peers, chosen, usual)
+        heat = Heat(ladder, case, in_order(operation, (*chosen, *rivals, *_stand_ins(operation, rivals))))
         heats[heat.key] = heat
     if not any(heat.entries for heat in heats.values()):
         raise ValueError(f"no step of {ladder} fits this choice of name, precision and options: leave one of them out")
@@ -204,6 +206,13 @@ def _choose_peers(operation: Operation, peers: Any, steps: list[Entry], usual: S
         if name not in known:
             raise ValueError(f"peers holds {name!r}, and {operation.name} has no such peer: use {', '.join(known)}")
     return _peer_entries(operation, names, steps)
+
+
+def _stand_ins(operation: Operation, rivals: Sequence[Entry]) -> list[Entry]:
+    """The peers that run on the GPU in use, for those of `rivals` that need a newer one."""
+    stand_in = {peer.name: peer.before_ampere for peer in operation.peers}
+    found = [entry._replace(name=name) for entry in rivals if (name := stand_in[entry.name])]
+    return found if found and default_device().compute_capability < (8, 0) else []
 
 
 def _default_case(

@@ -72,7 +72,7 @@ def numba_queue(kernel: Kernel, configuration: tuple[Any, ...], sets: Sequence[S
     if shared_bytes > gpu.DEFAULT_SHARED_LIMIT:
         kernel = kernel if kernel.specialized else kernel.specialize(*views[0])
         with driver.on_device():
-            gpu.allow_shared(kernel, shared_bytes)
+            gpu.allow_shared(kernel, shared_bytes, 0)
     launch = kernel[grid, block, cuda.external_stream(stopwatch.stream()), shared_bytes]
     launch(*views[0])
     driver.synchronize()
