@@ -2,6 +2,7 @@
 
 import math
 import operator
+import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fa_course import ops
-from fa_course.hardware import PROFILES, Device, default_device
+from fa_course.hardware import EMULATED, PROFILES, Device, default_device
 from fa_course.kernels.step import Launch, Step
 from fa_course.runtime import interop
 
@@ -41,7 +42,17 @@ def compiler_report(target: Any, *args: Any, architecture: str | Device | None =
     """
     if isinstance(target, list | tuple) and not isinstance(target, Launch):
         return Comparison(tuple(compiler_report(one, *args, architecture=architecture, **settings) for one in target))
-    device, name = _device(architecture), settings.pop("name", None)
+    device = _device(architecture)
+    try:
+        return _report(target, args, device, **settings)
+    except Unreadable as error:
+        if architecture is not None or device.compute_capability >= (7, 5):
+            return MissingReport(str(settings.get("name") or device.architecture), f"{error}.")
+        warnings.warn(f"This report is for an {EMULATED.name}, and not for your {device.name}. {error}.", stacklevel=2)
+        return _report(target, args, EMULATED, **settings)
+
+
+def _report(target: Any, args: tuple[Any, ...], device: Device, /, name: str | None = None, **settings: Any) -> Any:
     if isinstance(target, Step):
         if args:
             raise TypeError("a step takes no example arguments: pass shape=(...) or head_dim=...")
@@ -55,10 +66,7 @@ def compiler_report(target: Any, *args: Any, architecture: str | Device | None =
     if reason := compiling.unavailable_reason():
         advice = "The course's own kernels have recorded reports, and fa.trace still works."
         return recorded_kernels.find(target, device, name) or MissingReport(name, f"{reason}. {advice}")
-    try:
-        return replace(compiling.report_on(target, device), name=name)
-    except Unreadable as error:
-        return MissingReport(name, f"{error}.")
+    return replace(compiling.report_on(target, device), name=name)
 
 
 def recorded_reports(steps: Mapping[Step, str], case: ops.Case) -> dict[Step, CompilerReport]:
@@ -115,10 +123,7 @@ def _sizes(name: str, given: Any) -> tuple[int, ...]:
 def _step_report(variant: Variant, name: str) -> CompilerReport | MissingReport:
     reason = compiling.unavailable_reason()
     if reason is None:
-        try:
-            return compiling.as_one(name, compiling.compile_variant(variant))
-        except Unreadable as error:
-            return MissingReport(name, f"{error}.")
+        return compiling.as_one(name, compiling.compile_variant(variant))
     variant = recorded.as_packaged(variant)
     if variant.step.own:
         return MissingReport(name, f"{reason}. Only the course's own steps have recorded reports.")

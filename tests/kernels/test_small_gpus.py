@@ -1,12 +1,12 @@
 """The tensor-core steps on GPUs other than the H100."""
 
-import subprocess
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import fa_course as fa
+from fa_course import reports
 from fa_course.bench.suites import selection, tuning
 from fa_course.hardware import PROFILES, default_device
 from fa_course.kernels.attention.parts.tile_choices import shipped_tiles
@@ -74,12 +74,14 @@ def test_a_t4_has_tiles_to_search_and_a_peer_that_runs(monkeypatch):
 
 
 @pytest.mark.compiler
-def test_code_that_the_disassembler_refuses_gives_a_missing_report(monkeypatch):
-    refusal = subprocess.CompletedProcess([], 1, "", "nvdisasm fatal : Cannot decode architecture 'SM70'")
-    monkeypatch.setattr(compiling.compiler, "cubin", lambda *_: b"for a V100")
-    monkeypatch.setattr(subprocess, "run", lambda *_, **__: refusal)
-    report = fa.compiler_report(fa.step("attention", "naive"))
-    assert not report and "nvdisasm==13.0.*" in repr(report)
+def test_a_v100_whose_code_the_disassembler_refuses_gets_the_h100_s_report(monkeypatch):
+    v100, step = replace(PROFILES["sm_75"], name="V100", compute_capability=(7, 0)), fa.step("attention", "naive")
+    compile_for = compiling.compiler.cubin
+    monkeypatch.setattr(compiling.compiler, "cubin", lambda *args: b"old" if args[2] < (7, 5) else compile_for(*args))
+    monkeypatch.setattr(reports, "default_device", lambda: v100)
+    with pytest.warns(UserWarning, match="for an H100, and not for your V100. nvdisasm could not read"):
+        assert fa.compiler_report(step).architecture == "sm_90"
+    assert not fa.compiler_report(step, architecture=v100)
 
 
 def test_a_launch_goes_to_the_gpu_that_holds_its_arrays(monkeypatch):
