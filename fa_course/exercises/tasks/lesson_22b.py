@@ -69,11 +69,11 @@ LAZY_LSE = Task(
     timed=dict(rows=4096, n=4096, jump=0),
     budgets=[
         Budget(
-            "shuffles for each row of ordinary values",
-            lambda run: run.trace.lines_with("shfl").shuffles / run.rows,
-            at_most=10,
+            "shuffles and votes for each ordinary row",
+            lambda run: run.trace.shuffles / run.rows,
+            at_most=5 + 16 + 5,
             blame="shuffles",
-            advice="Five find the first maximum, and five add the shares. Any other tile needs only a vote.",
+            advice="Five shuffles find the first maximum, and five add the shares. A tile needs only one vote.",
         ),
     ],
     skeleton=KERNEL.format(CAREFUL),
@@ -92,6 +92,6 @@ LAZY_LSE = Task(
     wrong=[
         Wrong("not cuda.all_sync(ALL_LANES, value < m + float32(10))", "first == 0", "wrong"),
         Wrong("total *= math.exp(m - new_m)", "pass", "wrong"),
-        Wrong("m + float32(10)", "m", "shuffles for each row of ordinary values"),
+        Wrong("m + float32(10)", "m", "shuffles and votes for each ordinary row"),
     ],
 )
