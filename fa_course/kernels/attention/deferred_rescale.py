@@ -6,22 +6,14 @@ import numpy as np
 from numba import cuda, float32, int32, uint32
 from numba.types import float16
 
-from fa_course.hardware import Array, Device, Kernel, commit_copies, unroll, view, wait_copies
+from fa_course.hardware import Array, Device, Kernel, view, wait_copies
 from fa_course.kernels.attention.parts.fragment_softmax import start_softmax, store_output
-from fa_course.kernels.attention.parts.fragments import ELEMENTS, WORDS, clear, multiply_values
+from fa_course.kernels.attention.parts.fragments import ELEMENTS, WORDS, multiply_values
 from fa_course.kernels.attention.parts.grid import score_scale
 from fa_course.kernels.attention.parts.half_tiles import FRAGMENT, fetch_tile, fit_block, tile_width
-from fa_course.kernels.attention.parts.quick_softmax import careful_weights, try_beside_values
-from fa_course.kernels.attention.parts.resident_scores import (
-    buffers_of,
-    count_tiles,
-    fetch_share,
-    first_keys_of,
-    hide_if_crossed,
-    keep_queries,
-    score_step,
-    score_steps,
-)
+from fa_course.kernels.attention.parts.quick_scores import Fetch, Queries, keep_queries, score_and_fetch, score_whole
+from fa_course.kernels.attention.parts.quick_softmax import careful_weights, scale_for_bets, try_beside_values
+from fa_course.kernels.attention.parts.tile_order import buffers_of, count_tiles, first_keys_of, hide_if_crossed
 from fa_course.kernels.common.constants import LOG2_E
 from fa_course.kernels.common.warp import WARP
 from fa_course.kernels.step import Launch, ceil_div
@@ -41,9 +33,9 @@ def kernel(head_dim: int = 64, keys_per_tile: int = 64, split: int = 1) -> Kerne
     threads, rows_per_warp = THREADS * split, ROWS_PER_WARP // split  # split is 2 where only one block fits
     width = tile_width(head_dim)
     down, keys_across, columns_across = (ceil_div(n, FRAGMENT) for n in (rows_per_warp, keys_per_tile, head_dim))
-    steps_kept = columns_across if head_dim <= WIDEST_KEPT else 1
+    kept = head_dim <= WIDEST_KEPT
 
-    @cuda.jit(launch_bounds=(threads, 2))
+    @cuda.jit(launch_bounds=(threads, 2 // split))
     def attention(q: Array, k: Array, v: Array, out: Array, scale: float, query_offset: int) -> None:
         n_queries, n_keys = int32(q.shape[1]), int32(k.shape[1])  # 32 bits take one register, and 64 take two
         head, row_tile = divmod(uint32(cuda.blockIdx.x), uint32((n_queries + ROWS_PER_BLOCK - 1) // ROWS_PER_BLOCK))
@@ -59,20 +51,20 @@ def kernel(head_dim: int = 64, keys_per_tile: int = 64, split: int = 1) -> Kerne
         q_shared = view(shared, 0, (ROWS_PER_BLOCK, width))
         k_shared = view(shared, q_shared.size, (2, keys_per_tile, width))
         v_shared = view(shared, q_shared.size + k_shared.size, (2, keys_per_tile, width))
-        q_mine = view(q_shared, (warp_row, 0), (rows_per_warp, width))
-        q_reg = cuda.local.array((steps_kept, down, WORDS), uint32)
+        q_reg = cuda.local.array((columns_across, down, WORDS), uint32)
         s_reg = cuda.local.array((down, keys_across, ELEMENTS), float32)
         p_reg = cuda.local.array((down, keys_across, WORDS), uint32)  # weights that have yet to meet their values
         o_reg = cuda.local.array((down, columns_across, ELEMENTS), float32)
         row_max = cuda.local.array((down, 2), float32)
         row_sum = cuda.local.array((down, 2), float32)
+        queries = Queries(q_reg, q_shared, warp_row, kept)
 
         fetch_tile(q_shared, q_head, first_row, threads)
         fetch_tile(k_shared[last_tile & 1], k_head, last_tile * keys_per_tile, threads)
         start_softmax(row_max, row_sum, o_reg)
         wait_copies(1)
         cuda.syncthreads()  # Q is complete
-        keep_queries(q_reg, q_mine)
+        keep_queries(queries)
 
         tile = last_tile
         while tile >= plain_tiles:  # at the edge, or on the diagonal
@@ -85,25 +77,23 @@ def kernel(head_dim: int = 64, keys_per_tile: int = 64, split: int = 1) -> Kerne
             fetch_tile(v_shared[now], v_head, first_key, threads)
             if tile < last_tile:  # an earlier turn has left its weights
                 multiply_values(o_reg, p_reg, v_shared[other])
-            score_steps(s_reg, q_reg, q_mine, k_shared[now])
+            score_whole(s_reg, queries, k_shared[now])
             hide_if_crossed(s_reg, n_keys - first_key, diagonal - first_key)
             careful_weights(p_reg, s_reg, row_max, row_sum, o_reg, scale_log2)
             tile = int32(tile - 1)
 
+        bet_scale = scale_for_bets(row_max, scale_log2)
         while tile >= 0:  # nothing to hide, and no edge to test for
             now, other = buffers_of(tile)
             first_key, next_key = first_keys_of(tile, keys_per_tile)
             wait_copies(0)
             cuda.syncthreads()  # as above
-            clear(s_reg)
-            for step in unroll(range(columns_across)):
-                score_step(s_reg, q_reg, q_mine, k_shared[now], step)
-                fetch_share(k_shared[other], k_head, next_key, step, columns_across, threads)
-                fetch_share(v_shared[now], v_head, first_key, step, columns_across, threads)
-            commit_copies()
-            if not try_beside_values(p_reg, s_reg, row_max, row_sum, scale_log2, o_reg, v_shared[other]):
-                score_steps(s_reg, q_reg, q_mine, k_shared[now])  # the bet is lost: start this tile again
+            next_k, next_v = Fetch(k_shared[other], k_head, next_key), Fetch(v_shared[now], v_head, first_key)
+            score_and_fetch(s_reg, queries, k_shared[now], next_k, next_v, threads)
+            if not try_beside_values(p_reg, s_reg, row_max, row_sum, bet_scale, o_reg, v_shared[other]):
+                score_whole(s_reg, queries, k_shared[now])  # the bet is lost: start this tile again
                 careful_weights(p_reg, s_reg, row_max, row_sum, o_reg, scale_log2)
+                bet_scale = scale_for_bets(row_max, scale_log2)
             tile = int32(tile - 1)
 
         wait_copies(0)

@@ -55,7 +55,7 @@ CANDIDATES = (
 
 # For d up to 64 and up to 128. Each keeps 8 warps on a multiprocessor; tools/small_gpus.py compares the candidates.
 H100 = {64: Tiles(4, 32, 64), 128: Tiles(4, 32, 32)}  # and an A100 or a B200
-RTX = {64: Tiles(4, 32, 48), 128: Tiles(8, 16, 48, 1)}  # 100 KiB of shared memory
+RTX = {64: Tiles(4, 32, 32), 128: Tiles(8, 16, 48, 1)}  # 100 KiB of shared memory
 SAFE = {64: Tiles(8, 32, 48, 1), 128: Tiles(8, 16, 16, 1)}  # a T4's 64 KiB
 
 
