@@ -13,7 +13,7 @@ from fa_course.kernels.attention.parts.grid import score_scale
 from fa_course.kernels.attention.parts.half_tiles import FRAGMENT, fetch_tile, fit_block, tile_width
 from fa_course.kernels.attention.parts.quick_scores import Fetch, Queries, keep_queries, score_and_fetch, score_whole
 from fa_course.kernels.attention.parts.quick_softmax import careful_weights, scale_for_bets, try_beside_values
-from fa_course.kernels.attention.parts.tile_order import buffers_of, count_tiles, first_keys_of, hide_if_crossed
+from fa_course.kernels.attention.parts.tile_order import find_tiles, hide_if_crossed
 from fa_course.kernels.common.constants import LOG2_E
 from fa_course.kernels.common.warp import WARP
 from fa_course.kernels.step import Launch, ceil_div
@@ -43,7 +43,7 @@ def kernel(head_dim: int = 64, keys_per_tile: int = 64, split: int = 1) -> Kerne
         warp_row = uint32(cuda.threadIdx.x) // uint32(WARP) * rows_per_warp
         q_head, out_head = view(q, (head, 0, 0), (n_queries, head_dim)), view(out, (head, 0, 0), (n_queries, head_dim))
         k_head, v_head = view(k, (kv_head, 0, 0), (n_keys, head_dim)), view(v, (kv_head, 0, 0), (n_keys, head_dim))
-        plain_tiles, last_tile = count_tiles(n_keys, first_row + query_offset, ROWS_PER_BLOCK, keys_per_tile, head_dim)
+        plain_keys, last_start = find_tiles(n_keys, first_row + query_offset, ROWS_PER_BLOCK, keys_per_tile, head_dim)
         diagonal = int32(min(first_row + warp_row + query_offset, n_keys - 1))  # the warp's first row sees up to here
         scale_log2 = scale * LOG2_E
 
@@ -60,45 +60,44 @@ def kernel(head_dim: int = 64, keys_per_tile: int = 64, split: int = 1) -> Kerne
         queries = Queries(q_reg, q_shared, warp_row, kept)
 
         fetch_tile(q_shared, q_head, first_row, threads)
-        fetch_tile(k_shared[last_tile & 1], k_head, last_tile * keys_per_tile, threads)
+        fetch_tile(k_shared[0], k_head, last_start, threads)
         start_softmax(row_max, row_sum, o_reg)
         wait_copies(1)
         cuda.syncthreads()  # Q is complete
         keep_queries(queries)
 
-        tile = last_tile
-        while tile >= plain_tiles:  # at the edge, or on the diagonal
-            now, other = buffers_of(tile)
-            first_key, next_key = first_keys_of(tile, keys_per_tile)
+        first_key, now, other = last_start, uint32(0), uint32(1)
+        while first_key >= plain_keys:  # at the edge, or on the diagonal
+            next_key = int32(first_key - keys_per_tile)
             wait_copies(0)
             cuda.syncthreads()  # this K and the last V are complete, and everyone is done with the other two buffers
-            if tile > 0:
+            if next_key >= 0:
                 fetch_tile(k_shared[other], k_head, next_key, threads)
             fetch_tile(v_shared[now], v_head, first_key, threads)
-            if tile < last_tile:  # an earlier turn has left its weights
+            if first_key < last_start:  # an earlier turn has left its weights
                 multiply_values(o_reg, p_reg, v_shared[other])
             score_whole(s_reg, queries, k_shared[now])
             hide_if_crossed(s_reg, n_keys - first_key, diagonal - first_key)
             careful_weights(p_reg, s_reg, row_max, row_sum, o_reg, scale_log2)
-            tile = int32(tile - 1)
+            first_key, now, other = next_key, other, now
 
         bet_scale = scale_for_bets(row_max, scale_log2)
-        while tile >= 0:  # nothing to hide, and no edge to test for
-            now, other = buffers_of(tile)
-            first_key, next_key = first_keys_of(tile, keys_per_tile)
+        while first_key >= 0:  # nothing to hide, and no edge to test for
+            next_key = int32(first_key - keys_per_tile)
             wait_copies(0)
             cuda.syncthreads()  # as above
-            next_k, next_v = Fetch(k_shared[other], k_head, next_key), Fetch(v_shared[now], v_head, first_key)
+            next_k = Fetch(k_shared[other], k_head, max(next_key, int32(0)))  # after tile 0 comes tile 0 again
+            next_v = Fetch(v_shared[now], v_head, first_key)
             score_and_fetch(s_reg, queries, k_shared[now], next_k, next_v, threads)
             if not try_beside_values(p_reg, s_reg, row_max, row_sum, bet_scale, o_reg, v_shared[other]):
                 score_whole(s_reg, queries, k_shared[now])  # the bet is lost: start this tile again
                 careful_weights(p_reg, s_reg, row_max, row_sum, o_reg, scale_log2)
                 bet_scale = scale_for_bets(row_max, scale_log2)
-            tile = int32(tile - 1)
+            first_key, now, other = next_key, other, now
 
         wait_copies(0)
         cuda.syncthreads()  # the last V is complete
-        multiply_values(o_reg, p_reg, v_shared[0])
+        multiply_values(o_reg, p_reg, v_shared[other])
         store_output(out_head, first_row + warp_row, o_reg, row_sum)
 
     return attention
