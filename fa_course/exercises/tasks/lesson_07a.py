@@ -21,8 +21,8 @@ SQUARED_LENGTH = Task(
     name="squared_length",
     title="One sum from the whole grid",
     statement="""
-        Add up the squares of the `n` elements of the float32 array `x`, into `out[0]`, which starts at zero. There are
-        fewer threads than elements. Make one atomic for each block.
+        Add up the squares of the `n` elements of the float32 array `x`, into `out[0]`, which starts at zero. A thread
+        may have several elements. Make one atomic for each block.
     """,
     spec=spec,
     inputs=inputs,
