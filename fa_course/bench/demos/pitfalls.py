@@ -12,7 +12,7 @@ import numpy as np
 from fa_course.bench import timing
 from fa_course.bench.results.rows import Measurement, Results
 from fa_course.bench.suites import recorded
-from fa_course.bench.timing import peaks, probes, stopwatch
+from fa_course.bench.timing import contenders, peaks, probes, stopwatch
 from fa_course.bench.timing.kernel_timer import numba_queue
 from fa_course.bench.timing.rounds import Rounds
 from fa_course.bench.timing.workload import rotated
@@ -21,7 +21,7 @@ from fa_course.hardware.detect import gpu_device
 from fa_course.kernels.step import Launch, ceil_div
 from fa_course.runtime import GpuArray, driver
 
-from . import duels, gpt2, ragged
+from . import duels, gpt2, ragged, training
 
 TINY = 1024  # float32 elements: one block's worth of the copy kernel
 DECAY_SIZE = 2**22
@@ -42,13 +42,14 @@ def timing_demo(name: str, *, fresh: bool = False) -> Results:
     - "cudnn", "cublas" and "models": "auto" against one peer alone, on the grid of shapes, on a large product, and on
       real models' calls.
     - "gpt2": a random model of distilgpt2's size on "eager", "sdpa", "fa_course" and "no_attention".
+    - "training": a step of a small GPT's training on "sdpa", "eager" and "fa_course", with `losses` and peak memory.
     """
     if not isinstance(name, str) or name not in DEMOS:
         raise ValueError(f"name is {name!r}: use one of {', '.join(DEMOS)}")
     if backend() != "gpu":
         found = recorded.read(recorded.DEMOS).filter(ladder=name)
         return found or Results(notes=(f"The demonstration {name!r} is {recorded.NOT_RECORDED}.",))
-    if name == recorded.GPT2 and (problem := gpt2.problem()):
+    if problem := {recorded.GPT2: gpt2.problem, recorded.TRAINING: contenders.torch_problem}.get(name, str)():
         return recorded.read(recorded.DEMOS).filter(ladder=name) + Results(notes=(f"Not measured, as {problem}",))
     if fresh:
         _measured.cache_clear()
@@ -181,6 +182,7 @@ DEMOS = {
     "float64": _float64,
     recorded.RAGGED: ragged.measure_lengths,
     recorded.GPT2: gpt2.measure,
+    recorded.TRAINING: training.measure,
     "cudnn": duels.against_cudnn,
     "cublas": duels.against_cublas,
     "models": duels.on_model_calls,

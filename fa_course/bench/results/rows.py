@@ -118,6 +118,7 @@ class Measurement:
     axes: tuple[str, ...] = ()  # what the numbers of the shape mean
     lesson: int | None = None  # the one that teaches the step
     place: int | None = None  # the step's position in its ladder; a learner's has that of its predecessor
+    losses: tuple[Number, ...] = ()  # of a model, at each step of its training
 
     def __post_init__(self) -> None:
         if self.origin == "measured" and self.environment and self.environment.recorded:

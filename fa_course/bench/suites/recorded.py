@@ -24,6 +24,7 @@ from .selection import Heat, key_of, standard_heats
 
 DEMOS = "demos"  # the file of the timing demonstrations, beside those of the ladders
 GPT2 = "gpt2"  # the demonstration that times a whole model
+TRAINING = "training"  # the one that trains a model
 RAGGED = "ragged"  # the one that times attention at two lengths
 DUELS = {"cudnn": "attention", "models": "attention", "cublas": "matmul"}  # those that time a ladder against one peer
 NOT_RECORDED = "not recorded, and there is no GPU to measure it on"
@@ -62,6 +63,8 @@ def subject_of(row: Measurement) -> Subject | None:
         return row.ladder, row.step or row.name
     if row.ladder in (GPT2, RAGGED, *DUELS):  # only the course's own row names a step
         return (DUELS.get(row.ladder, "attention"), row.step) if row.step else None
+    if row.ladder == TRAINING:
+        return ("attention_backward", row.step) if row.step else None
     return DEMOS, ""
 
 

@@ -9,12 +9,11 @@ from functools import cache
 from typing import Any
 
 from numba import cuda, float32, int32, uint32
-from numba.types import float16
 
-from fa_course.hardware import Array, Device, Kernel, view, wait_copies
+from fa_course.hardware import Array, Device, Kernel, wait_copies
 from fa_course.kernels.attention.parts.block_order import L2_SHARE, longest_first
 from fa_course.kernels.attention.parts.fragments import ELEMENTS, clear
-from fa_course.kernels.attention.parts.half_tiles import FRAGMENT, PADDING, tile_width
+from fa_course.kernels.attention.parts.half_tiles import FRAGMENT, tile_width
 from fa_course.kernels.attention.parts.score_options import NO_MASK, Options
 from fa_course.kernels.attention.parts.strided_rows import fetch_keys
 from fa_course.kernels.attention.parts.visible import keys_of, tiles_seen
@@ -26,29 +25,31 @@ from fa_course.kernels.attention_backward.parts.fragments import (
     multiply_rows,
     recompute_weights,
     share_score_gradients,
+    shared_tiles,
     store_gradient,
 )
 from fa_course.kernels.attention_backward.parts.query_sums import add_to_sums
 from fa_course.kernels.attention_backward.parts.scores import option_arguments
-from fa_course.kernels.attention_backward.parts.tile_choices import NARROW, Tiles, fit_tiles
+from fa_course.kernels.attention_backward.parts.tile_choices import NARROW, WARPS, Tiles, fit_tiles
 from fa_course.kernels.common.constants import LOG2_E, ONE
 from fa_course.kernels.common.warp import WARP
 from fa_course.kernels.step import Launch, ceil_div
+
+THREADS = WARPS * WARP
 
 
 @cache
 def kernel(
     head_dim: int = 64, value_dim: int = 64, tiles: Tiles = NARROW[0], capped: bool = False, mask_kind: int = NO_MASK
 ) -> Kernel:
-    warps, keys_per_warp, queries_per_tile, at_once, stages = tiles
-    threads, keys_per_block = warps * WARP, tiles.keys_per_block
-    key_width, value_width, sizes = tile_width(head_dim), tile_width(value_dim), (head_dim, value_dim, threads)
+    (keys_per_warp, queries_per_tile, at_once), keys_per_block = tiles, tiles.keys_per_block
+    key_width, value_width, sizes = tile_width(head_dim), tile_width(value_dim), (head_dim, value_dim, THREADS)
     s_shape, dk_shape, dv_shape = (
         (keys_per_warp // FRAGMENT, ceil_div(n, FRAGMENT), ELEMENTS) for n in (at_once, head_dim, value_dim)
     )
     dq_shape = (*tiles.share_of_dq(head_dim), ELEMENTS)
 
-    @cuda.jit(launch_bounds=threads)
+    @cuda.jit(launch_bounds=THREADS)
     def backward(
         d_out: Array, q: Array, k: Array, v: Array, shift: Array, delta: Array, dq_sums: Array, dk: Array, dv: Array,
         key_lengths: Array, attn_mask: Array, scale: float, softcap: float, lower: int, upper: int, heads_at_once: int,
@@ -67,15 +68,9 @@ def kernel(
         band, rules = (lower, upper, n_queries, n_keys), (scale, softcap, capped, attn_mask, mask_kind)
         top = uint32(cuda.threadIdx.x) // uint32(WARP) * keys_per_warp  # the warp's first row of K and V
 
-        rows_shared = view(cuda.shared.array(0, float32, alignment=32), 0, (stages, 2, queries_per_tile))
-        shared, used = cuda.shared.array(0, float16, alignment=32).view(q.dtype), 2 * rows_shared.size
-        k_shared = view(shared, used, (keys_per_block, key_width))
-        v_shared = view(shared, used + k_shared.size, (keys_per_block, value_width))
-        used += k_shared.size + v_shared.size
-        q_shared = view(shared, used, (stages, queries_per_tile, key_width))
-        do_shared = view(shared, used + q_shared.size, (stages, queries_per_tile, value_width))
-        used += q_shared.size + do_shared.size
-        ds_shared = view(shared, used, (stages, keys_per_block, queries_per_tile + PADDING))
+        k_shared, v_shared, ds_shared, q_shared, do_shared, rows_shared = shared_tiles(
+            q, keys_per_block, queries_per_tile, key_width, value_width
+        )
         passing = (q_shared, do_shared, rows_shared)
         s_reg, dp_reg = cuda.local.array(s_shape, float32), cuda.local.array(s_shape, float32)
         dk_reg, dv_reg = cuda.local.array(dk_shape, float32), cuda.local.array(dv_shape, float32)
@@ -84,36 +79,28 @@ def kernel(
         clear(dk_reg)
         clear(dv_reg)
         if start < stop and first_key < n_keys:
-            fetch_keys(k_shared, k[batch, kv_head], first_key, n_keys, (0, head_dim), threads)
-            fetch_keys(v_shared, v[batch, kv_head], first_key, n_keys, (0, value_dim), threads)
+            fetch_keys(k_shared, k[batch, kv_head], first_key, n_keys, (0, head_dim), THREADS)
+            fetch_keys(v_shared, v[batch, kv_head], first_key, n_keys, (0, value_dim), THREADS)
             for head in range(kv_head * group, (kv_head + 1) * group):  # the query heads that share these keys
                 sources = (q[batch, head], d_out[batch, head], shift[batch, head], delta[batch, head])
-                for ahead in range(stages):
-                    if start + ahead * queries_per_tile < stop:
-                        fetch_queries(passing, ahead, sources, start + ahead * queries_per_tile, sizes)
-                wait_copies(0)
-                cuda.syncthreads()  # the first tiles are complete, and everyone is done with the last head's dS
-                stage = uint32(0)
+                fetch_queries(passing, sources, start, sizes)
                 for first_query in range(start, stop, int32(queries_per_tile)):
+                    wait_copies(0)
+                    cuda.syncthreads()  # the tiles are complete, and everyone is done with the last dS
                     for row in range(0, queries_per_tile, at_once):
                         corner = (batch, head, first_query + row, first_key + top)
-                        multiply_rows(s_reg, k_shared, top, q_shared[stage], row)  # S^T = K Q^T
-                        multiply_rows(dp_reg, v_shared, top, do_shared[stage], row)  # dP^T = V dO^T
-                        recompute_weights(s_reg, dp_reg, rows_shared[stage], row, corner, rules)
+                        multiply_rows(s_reg, k_shared, top, q_shared, row)  # S^T = K Q^T
+                        multiply_rows(dp_reg, v_shared, top, do_shared, row)  # dP^T = V dO^T
+                        recompute_weights(s_reg, dp_reg, rows_shared, row, corner, rules)
                         if not whole_start <= first_query < whole_stop:
                             hide_weights(s_reg, first_query + row, first_key + top, band)
-                        share_score_gradients(ds_shared[stage], top, row, dp_reg, s_reg)
-                        add_product(dv_reg, s_reg, do_shared[stage], row)  # dV += P^T dO
-                        add_product(dk_reg, dp_reg, q_shared[stage], row)  # dK += dS^T Q
-                    wait_copies(0)
-                    cuda.syncthreads()  # dS and the other stage are complete, and everyone is done with this Q and dO
-                    if first_query + stages * queries_per_tile < stop:
-                        fetch_queries(passing, stage, sources, first_query + stages * queries_per_tile, sizes)
-                    add_to_sums(dq_sums[batch, head], first_query, dq_reg, ds_shared[stage], k_shared)  # dQ += dS K
-                    if stages == 1:
-                        wait_copies(0)
-                        cuda.syncthreads()  # the next tiles are complete, and everyone is done with dS
-                    stage = uint32(stage ^ (stages - 1))
+                        share_score_gradients(ds_shared, top, row, dp_reg, s_reg)
+                        add_product(dv_reg, s_reg, do_shared, row)  # dV += P^T dO
+                        add_product(dk_reg, dp_reg, q_shared, row)  # dK += dS^T Q
+                    cuda.syncthreads()  # dS is complete, and everyone is done with Q and dO
+                    if first_query + queries_per_tile < stop:
+                        fetch_queries(passing, sources, first_query + queries_per_tile, sizes)
+                    add_to_sums(dq_sums[batch, head], first_query, dq_reg, ds_shared, k_shared)  # dQ += dS K
         store_gradient(dk[batch, kv_head], first_key + top, head_dim, dk_reg, scale)
         store_gradient(dv[batch, kv_head], first_key + top, value_dim, dv_reg, ONE)
 
@@ -135,5 +122,5 @@ def plan(
     rest = option_arguments(call, q, k)
     args = (d_out, q, k, v, shift, delta, sums, dk, dv, *rest, min(heads_at_once, batch * kv_heads))
     backward, blocks = kernel(*dims, tiles, **call.compiled_in()), ceil_div(n_keys, tiles.keys_per_block)
-    sweep = Launch(backward, batch * kv_heads * blocks, tiles.warps * WARP, tiles.shared_bytes(*dims), args)
+    sweep = Launch(backward, batch * kv_heads * blocks, THREADS, tiles.shared_bytes(*dims), args)
     return [first, sweep, query_sums.plan(sums, dq, scale=rest[2])]

@@ -3,7 +3,8 @@
 `s_reg`, `dp_reg`, `dk_reg` and `dv_reg` are grids of accumulators: (fragments down, fragments across, 8 a lane).
 """
 
-from numba import cuda, int32, uint32
+from numba import cuda, float32, int32, uint32
+from numba.types import float16
 
 from fa_course.hardware import (
     Array,
@@ -35,15 +36,28 @@ SHIFT, DELTA = 0, 1  # the rows of `rows_shared`
 
 
 @cuda.jit(device=True, forceinline=True)
-def fetch_queries(tiles: tuple, stage: int, head: tuple, first_query: int, sizes: tuple) -> None:
+def shared_tiles(like: Array, keys: int, queries: int, key_width: int, value_width: int) -> tuple:
+    """K and V, which stay; dS; and what passes through: Q, dO, and each query's shift and delta."""
+    rows_shared = view(cuda.shared.array(0, float32, alignment=32), 0, (2, queries))
+    shared, used = cuda.shared.array(0, float16, alignment=32).view(like.dtype), 2 * rows_shared.size
+    keyed = view(shared, used, (keys + queries, key_width))
+    valued = view(shared, used + keyed.size, (keys + queries, value_width))
+    ds_shared = view(shared, used + keyed.size + valued.size, (keys, queries + PADDING))
+    k_shared, q_shared = view(keyed, (0, 0), (keys, key_width)), view(keyed, (keys, 0), (queries, key_width))
+    v_shared, do_shared = view(valued, (0, 0), (keys, value_width)), view(valued, (keys, 0), (queries, value_width))
+    return k_shared, v_shared, ds_shared, q_shared, do_shared, rows_shared
+
+
+@cuda.jit(device=True, forceinline=True)
+def fetch_queries(tiles: tuple, head: tuple, first_query: int, sizes: tuple) -> None:
     """Start copying a tile of Q and dO, and its queries' shift and delta. `sizes` is (head_dim, value_dim, threads)."""
     (q_shared, do_shared, rows_shared), (q, d_out, shift, delta), (head_dim, value_dim, threads) = tiles, head, sizes
-    fetch_rows(q_shared[stage], q, first_query, len(q), (0, head_dim), threads)
-    fetch_rows(do_shared[stage], d_out, first_query, len(q), (0, value_dim), threads)
+    fetch_rows(q_shared, q, first_query, len(q), (0, head_dim), threads)
+    fetch_rows(do_shared, d_out, first_query, len(q), (0, value_dim), threads)
     column = uint32(cuda.threadIdx.x) * VECTOR
-    if column < rows_shared.shape[2]:
-        copy_async(rows_shared, (stage, SHIFT, column), shift, first_query + column)
-        copy_async(rows_shared, (stage, DELTA, column), delta, first_query + column)
+    if column < rows_shared.shape[1]:
+        copy_async(rows_shared, (SHIFT, column), shift, first_query + column)
+        copy_async(rows_shared, (DELTA, column), delta, first_query + column)
     commit_copies()
 
 

@@ -17,7 +17,7 @@ from fa_course.kernels.attention_backward.parts.fragments import store_gradient
 from fa_course.kernels.common.warp import WARP
 from fa_course.kernels.step import Launch, ceil_div, round_up, scratch
 
-WARPS = 2  # of a block of the last kernel, each with 16 queries
+WARPS = 2  # of a block of the last kernel, each with 16 queries; a tile has a whole number of such blocks
 
 
 def new_sums(dq: Array, tile_rows: int) -> Array:

@@ -6,34 +6,33 @@ from fa_course.hardware import Device
 from fa_course.kernels.attention.parts.half_tiles import FRAGMENT, PADDING, tile_width
 from fa_course.kernels.step import ceil_div
 
+WARPS = 4
+
 
 class Tiles(NamedTuple):
-    warps: int
     keys_per_warp: int  # whose dK and dV it keeps in registers
     queries_per_tile: int  # that are in shared memory together
     queries_at_once: int  # whose scores are in registers together
-    stages: int  # buffers for the tiles of queries; with 2, a tile needs only one barrier
 
     @property
     def keys_per_block(self) -> int:
-        return self.warps * self.keys_per_warp
+        return WARPS * self.keys_per_warp
 
     def shared_bytes(self, head_dim: int, value_dim: int) -> int:
         row, queries = tile_width(head_dim) + tile_width(value_dim), self.queries_per_tile
-        stage = 2 * (queries * row + self.keys_per_block * (queries + PADDING)) + 2 * 4 * queries
-        return 2 * self.keys_per_block * row + self.stages * stage
+        return 2 * ((self.keys_per_block + queries) * row + self.keys_per_block * (queries + PADDING)) + 2 * 4 * queries
 
     def share_of_dq(self, head_dim: int) -> tuple[int, int]:
         """The fragments (down, across) of a tile's dQ that one warp takes: as few as can be, and nearly square."""
         down, across = self.queries_per_tile // FRAGMENT, ceil_div(head_dim, FRAGMENT)
         even = [(i, j) for i in range(1, down + 1) for j in range(1, across + 1) if not down % i and not across % j]
-        covering = [(i, j) for i, j in even if i * j * self.warps >= down * across]
+        covering = [(i, j) for i, j in even if i * j * WARPS >= down * across]
         return min(covering, key=lambda share: (share[0] * share[1], sum(share)))
 
 
-# The fastest first. The last of each fits a T4.
-NARROW = (Tiles(4, 32, 64, 32, 2), Tiles(4, 32, 32, 32, 2), Tiles(4, 32, 32, 32, 1))
-WIDE = (Tiles(8, 16, 64, 64, 2), Tiles(8, 16, 64, 64, 1), Tiles(8, 16, 32, 32, 1), Tiles(4, 16, 32, 32, 1))
+# dK and dV take half of a thread's registers: 32 keys a warp at d = 64, and 16 at d = 128. The last of each fits a T4.
+NARROW = (Tiles(32, 64, 32), Tiles(32, 32, 32))
+WIDE = (Tiles(16, 64, 64), Tiles(16, 32, 32))
 
 
 def fit_tiles(head_dim: int, value_dim: int, device: Device) -> Tiles:
