@@ -40,7 +40,12 @@ THREADS = WARPS * WARP
 
 @cache
 def kernel(
-    head_dim: int = 64, value_dim: int = 64, tiles: Tiles = NARROW[0], capped: bool = False, mask_kind: int = NO_MASK
+    head_dim: int = 64,
+    value_dim: int = 64,
+    tiles: Tiles = NARROW[0],
+    group: int = 1,
+    capped: bool = False,
+    mask_kind: int = NO_MASK,
 ) -> Kernel:
     (keys_per_warp, queries_per_tile, at_once), keys_per_block = tiles, tiles.keys_per_block
     key_width, value_width, sizes = tile_width(head_dim), tile_width(value_dim), (head_dim, value_dim, THREADS)
@@ -59,7 +64,7 @@ def kernel(
         batch, kv_head = divmod(owner, kv_heads)
         first_key = int32((key_tiles - 1 - tile) * keys_per_block)  # under a causal mask, the first keys are seen most
         n_queries, n_keys = int32(q.shape[2]), keys_of(key_lengths, batch, k.shape[2])
-        last_key, group = first_key + keys_per_block - 1, uint32(q.shape[1]) // kv_heads
+        last_key = first_key + keys_per_block - 1
         start, whole_start, whole_stop, stop = tiles_seen(
             first_key, last_key, -upper, -lower, n_queries, queries_per_tile
         )
@@ -81,13 +86,14 @@ def kernel(
         if start < stop and first_key < n_keys:
             fetch_keys(k_shared, k[batch, kv_head], first_key, n_keys, (0, head_dim), THREADS)
             fetch_keys(v_shared, v[batch, kv_head], first_key, n_keys, (0, value_dim), THREADS)
-            for head in range(kv_head * group, (kv_head + 1) * group):  # the query heads that share these keys
+            for member in range(int32(group)):  # the query heads that share these keys
+                head = uint32(kv_head * group + member)
                 sources = (q[batch, head], d_out[batch, head], shift[batch, head], delta[batch, head])
                 fetch_queries(passing, sources, start, sizes)
                 for first_query in range(start, stop, int32(queries_per_tile)):
                     wait_copies(0)
                     cuda.syncthreads()  # the tiles are complete, and everyone is done with the last dS
-                    for row in range(0, queries_per_tile, at_once):
+                    for row in range(int32(0), int32(queries_per_tile), int32(at_once)):
                         corner = (batch, head, first_query + row, first_key + top)
                         multiply_rows(s_reg, k_shared, top, q_shared, row)  # S^T = K Q^T
                         multiply_rows(dp_reg, v_shared, top, do_shared, row)  # dP^T = V dO^T
@@ -121,6 +127,7 @@ def plan(
     heads_at_once = max(1, device.l2_bytes // L2_SHARE * batch * kv_heads // (8 * sums.size)) if call.causal else 1
     rest = option_arguments(call, q, k)
     args = (d_out, q, k, v, shift, delta, sums, dk, dv, *rest, min(heads_at_once, batch * kv_heads))
-    backward, blocks = kernel(*dims, tiles, **call.compiled_in()), ceil_div(n_keys, tiles.keys_per_block)
-    sweep = Launch(backward, batch * kv_heads * blocks, THREADS, tiles.shared_bytes(*dims), args)
+    backward = kernel(*dims, tiles, q.shape[1] // kv_heads, **call.compiled_in())
+    blocks = batch * kv_heads * ceil_div(n_keys, tiles.keys_per_block)
+    sweep = Launch(backward, blocks, THREADS, tiles.shared_bytes(*dims), args)
     return [first, sweep, query_sums.plan(sums, dq, scale=rest[2])]
