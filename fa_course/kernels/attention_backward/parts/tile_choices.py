@@ -31,10 +31,12 @@ class Tiles(NamedTuple):
 
 
 # dK and dV take half of a thread's registers: 32 keys a warp at d = 64, and 16 at d = 128. The last of each fits a T4.
-NARROW = (Tiles(32, 64, 32), Tiles(32, 32, 32))
+NARROW = (Tiles(32, 64, 32), Tiles(16, 64, 64))
 WIDE = (Tiles(16, 64, 64), Tiles(16, 32, 32))
 
 
 def fit_tiles(head_dim: int, value_dim: int, device: Device) -> Tiles:
+    """The first choice that lets two blocks share a multiprocessor, or else the first that fits."""
     choices = NARROW if head_dim + value_dim <= 128 else WIDE
-    return next(one for one in choices if one.shared_bytes(head_dim, value_dim) <= device.shared_bytes_per_block)
+    rooms = device.shared_bytes_per_block // 2, device.shared_bytes_per_block
+    return next(one for room in rooms for one in choices if one.shared_bytes(head_dim, value_dim) <= room)
