@@ -105,8 +105,12 @@ QUERY_GRADIENT = Task(
         Wrong("load_a_transposed(ds_shared", "load_a(ds_shared", "wrong"),
         Wrong("cuda.atomic.add(dq, (query, column), acc[e])", "dq[query, column] += acc[e]", "race"),
         Wrong(
-            "(key, 0)))\n    for e in range(8):",
-            "(key, 0)))\n    for turn in range(16):\n        e = turn // 2\n        acc[e] *= float32(0.5 + turn % 2 / 2)",
+            ("for e in range(8):\n        query", "\n        if query", "cuda.atomic.add(dq, (query, column), acc[e])"),
+            (
+                "    for e in range(8):\n            query",
+                "\n            if query",
+                "    cuda.atomic.add(dq, (query, column), acc[e])\n            acc[e] = 0",
+            ),
             "atomics on each element of dq from each block",
         ),
     ],
