@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+from functools import partial
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -12,8 +14,16 @@ import fa_course as fa
 from fa_course.ops import Case, operation
 
 torch = pytest.importorskip("torch")
-DEVICE = "cuda" if fa.backend() == "gpu" and torch.cuda.is_available() else "cpu"
+DEVICE = "cpu"
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+
+
+@pytest.fixture(autouse=True)
+def on_the_gpu_if_marked(request, monkeypatch):
+    if request.node.get_closest_marker("gpu"):
+        if not torch.cuda.is_available():
+            pytest.skip("needs a PyTorch that can use the GPU")
+        monkeypatch.setitem(globals(), "DEVICE", "cuda")
 
 
 def inputs(heads=2, kv_heads=2, nq=9, nk=9, d=16, dv=16, dtype=torch.float32, batch=2, seed=0):
@@ -89,6 +99,20 @@ def test_any_call_has_the_gradients_of_pytorch(precision):
         assert_as_pytorch(tensors, precision, **options)
 
     run()
+
+
+@pytest.mark.gpu
+def test_each_gradient_is_about_as_exact_as_the_flash_backend_s():
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+
+    if torch.cuda.get_device_capability() < (8, 0):
+        pytest.skip("the flash backend needs sm_80")
+    tensors = inputs(nq=1000, nk=1000, d=64, dv=64, dtype=torch.bfloat16)
+    expected = gradients(eager, [one.detach().double().requires_grad_() for one in tensors], causal=True)
+    with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+        flash = gradients(torch.nn.functional.scaled_dot_product_attention, tensors, is_causal=True)
+    for ours, theirs, right in zip(gradients(fa.attention, tensors, causal=True), flash, expected, strict=True):
+        assert fa.error(ours, right).relative <= 2 * fa.error(theirs, right).relative
 
 
 @pytest.fixture(params=["fp32", "bf16"])
@@ -179,10 +203,27 @@ def test_it_compiles_as_one_graph(backend):
     compiled = torch.compile(layer, fullgraph=True, backend=backend)
     for n in (9, 12):  # the second length makes the shapes symbolic
         assert_as_pytorch(inputs(nk=n), attention=compiled, causal=True, query_offset=n - 9, key_lengths=[n, 7])
-    with torch.no_grad():
-        for step in ("naive", fa.step("attention", "tuned").replace(), fa.step("attention", "naive").replace()):
-            tensors = inputs(dtype=torch.float16 if getattr(step, "precision", "") == "fp16" else torch.float32)
-            torch.testing.assert_close(compiled(*tensors, step=step), layer(*tensors, step=step), rtol=0, atol=0)
+
+
+def test_a_compiled_call_runs_the_step_that_it_is_given():
+    compiled = torch.compile(fa.attention, fullgraph=True, backend="aot_eager")
+    tensors = [one.detach() for one in inputs()]
+    for step in ("naive", fa.step("attention", "half_precision").replace(), fa.step("attention", "naive").replace()):
+        torch.testing.assert_close(compiled(*tensors, step=step), fa.attention(*tensors, step=step), rtol=0, atol=0)
+
+
+def test_the_small_gpt_follows_its_twin_even_inside_another_autocast():
+    """There, autocast would keep its bfloat16 copies of the first weights for ever."""
+    from fa_course.bench.demos import small_gpt
+
+    def losses(attention):
+        run = small_gpt.training(attention, small_gpt.story(), small_gpt.Sizes(1, 2, 1, 16, 32), rate=0.01)
+        return list(map(float, islice(run, 4)))
+
+    with torch.autocast("cpu", enabled=False):
+        ours = losses(partial(fa.attention, causal=True))
+    stock = losses(partial(torch.nn.functional.scaled_dot_product_attention, is_causal=True))
+    assert fa.error(ours, stock).relative < 2e-3 and ours[-1] < ours[0] - 0.5
 
 
 def test_the_operators_pass_opcheck():

@@ -68,7 +68,7 @@ def training(
     passages, draws = data.unfold(0, sizes.context + 1, 1), torch.Generator(device).manual_seed(0)
     while True:
         batch = passages[torch.randint(len(passages), (sizes.batch,), generator=draws, device=device)]
-        with torch.autocast(device, torch.bfloat16, enabled=bf16):
+        with torch.autocast(device, torch.bfloat16, enabled=bf16, cache_enabled=False):
             logits = model(batch[:, :-1])  # each character predicts the next
         loss = nn.functional.cross_entropy(logits.float().flatten(0, 1), batch[:, 1:].flatten())
         loss.backward()

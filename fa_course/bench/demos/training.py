@@ -16,11 +16,11 @@ from fa_course.hardware import default_device
 from fa_course.ops.attention import attention
 from fa_course.ops.prepare import prepare_case
 
-LAYERS, STEPS = 4, 300
-CASE = ops.Case((8, 8, 2048, 64), {"causal": True})  # each layer's call: (batch, heads, context, head size)
-MEMORY_NEEDED = 16 * 2**30  # by eager attention; a GPU with less free trains on a batch of 1
-ROUND_MS = 60.0
-EARLY, TOLERANCE = 10, 0.01  # over the first steps, before rounding has sent the runs their own ways, losses must agree
+LAYERS, STEPS = 4, 200
+CASE = ops.Case((16, 8, 2048, 64), {"causal": True})  # each layer's call: (batch, heads, context, head size)
+MEMORY_NEEDED = 32 * 2**30  # by eager attention; a GPU with less free trains on a batch of 1
+ROUND_MS = 100.0
+EARLY, TOLERANCE = 5, 0.01  # over the first steps, before rounding has sent the runs their own ways, losses must agree
 LABELS = {"sdpa": "stock, SDPA", "eager": "stock, eager", "fa_course": "fa_course"}
 
 

@@ -94,7 +94,7 @@ QUERY_GRADIENT = Task(
     hints=[
         "`ds_shared` has a key in each row, and the left operand needs a query in each row.",
         "Element `e` of a lane's accumulator is row `row_of(0, half_of(e))` and column `column_of(0, e)` of the tile.",
-        "Other blocks add to the same elements, so use `cuda.atomic.add(dq, (query, column), acc[e])`, inside the edges.",
+        "Other blocks add to the same elements: use `cuda.atomic.add(dq, (query, column), acc[e])`, inside the edges.",
     ],
     solution=KERNEL.format(ANSWER),
     explanation="""
