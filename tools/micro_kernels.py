@@ -5,26 +5,13 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from numba import cuda, float32, float64, int32, uint64
+from numba import cuda, float32, float64, int32
 from numba.types import float16
 
 from fa_course.hardware import Array, Kernel, exp2, load16, load_a, load_b, mma, store16, unroll, view
-from fa_course.hardware.hopper import (
-    WARPGROUP,
-    TensorMap,
-    accumulator,
-    arrive_expecting,
-    copy_tile_in,
-    finish_product,
-    init_barrier,
-    proxy_fence,
-    start_product,
-    wait_phase,
-)
 
 REPEATS = 8  # in a turn of each loop, so that its counter and branch cost little
 CHAINS = 4
-RING = (REPEATS, 1, 128, 32)  # tiles of 16 KiB
 FULL = 0xFFFFFFFF
 
 # Each is timed as `x = f(x, c) * a + b`, which keeps x near 1.3. "fma" is that line with no f.
@@ -125,36 +112,6 @@ def read_around(x: Array, stride: int, step: int, mask: int, turns: int) -> None
 
 
 @cuda.jit
-def read_wide(x: Array, apart: int, mask: int, turns: int) -> None:
-    """Blocks that start `apart` elements from each other go round an array in L2, 16 bytes to a lane."""
-    at, total = int32(cuda.blockIdx.x * apart + 4 * cuda.threadIdx.x), float32(0)
-    for _turn in range(turns):
-        for _repeat in unroll(range(REPEATS)):
-            at = int32((at + 4 * cuda.blockDim.x) & mask)
-            a, b, c, d = load16(x, at)
-            total += a + b + c + d
-    if total == float32(1e30):
-        x[0] = total
-
-
-@cuda.jit
-def copy_tiles(x_map: TensorMap, apart: int, mask: int, turns: int) -> None:
-    """The same for the copy engine, with a ring of tiles in flight."""
-    tiles = view(cuda.shared.array(0, float32, alignment=1024), 0, RING)
-    landed = cuda.shared.array(REPEATS, uint64)
-    for stage in range(REPEATS):
-        init_barrier(landed, stage, 1)
-    proxy_fence()
-    for turn in range(turns + 1):
-        for stage in unroll(range(REPEATS)):
-            wait_phase(landed, stage, turn - 1)
-            if turn < turns:
-                arrive_expecting(landed, stage, 128 * 128)
-                row = (cuda.blockIdx.x * apart + (turn * REPEATS + stage) * 128) & mask
-                copy_tile_in(tiles[stage], x_map, (row, 0), landed, stage)
-
-
-@cuda.jit
 def read_cached(x: Array, stride: int, step: int, turns: int) -> None:
     """Every warp reads the same few lines, which stay in L1. `step` is 0, but the compiler cannot know."""
     total = float32(0)
@@ -233,31 +190,6 @@ def chain_of_products(x: Array, turns: int) -> None:
             mma(sums, a, b)
     for e in unroll(range(8)):
         x[1024 + 8 * cuda.laneid + e] = sums[e]
-
-
-@cache
-def warpgroup_products(columns: int, depth: int, pending: int) -> Kernel:
-    """Each warpgroup multiplies the same two tiles of random numbers again and again."""
-    a_shape, b_shape = (1, 64, 64), (-(-columns // 64), depth, 64)
-    size = 64 * 64 + math.prod(b_shape)
-
-    @cuda.jit(launch_bounds=(2 * WARPGROUP, 1))
-    def kernel(x: Array, turns: int) -> None:
-        shared, sums = cuda.shared.array(size, float16, alignment=1024), accumulator(columns)
-        for i in range(cuda.threadIdx.x, size, cuda.blockDim.x):
-            shared[i] = x[i]
-        proxy_fence()
-        cuda.syncthreads()
-        a, b = view(shared, 0, a_shape), view(shared, 64 * 64, b_shape)
-        start_product(sums, a, b, False)
-        for _turn in range(turns):
-            start_product(sums, a, b, True)
-            finish_product(sums, pending)
-        finish_product(sums, 0)
-        if sums[0] == float32(1e30):
-            x[0] = sums[1]
-
-    return kernel
 
 
 @cuda.jit

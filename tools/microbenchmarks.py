@@ -9,7 +9,7 @@ A reading is the nanoseconds that one unit of work takes, with what that unit is
 import argparse
 import json
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache
 from multiprocessing import get_context
@@ -22,15 +22,12 @@ import numpy as np
 from fa_course.bench.timing import peaks, probes, stopwatch
 from fa_course.hardware import PROFILES, Device
 from fa_course.hardware.detect import gpu_device
-from fa_course.hardware.hopper import TensorMap
 from fa_course.kernels.step import Launch
 from fa_course.paths import data_dir
 from fa_course.runtime import GpuArray, compiler
 
-FILE = data_dir() / "estimate" / "microbenchmarks.json"
 BIG = 2**28  # float32 elements: 1 GiB
 THREADS = 256
-FAMILIES = ("starts", "dram", "caches", "latencies", "arithmetic", "atomics", "wide", "warpgroups")
 
 
 class Probe(NamedTuple):
@@ -48,21 +45,19 @@ class Bench:
         self.device = device
         self.full = self.sms * device.threads_per_multiprocessor // THREADS  # blocks that fill the GPU once
         self.warps = device.threads_per_multiprocessor // 32  # on each multiprocessor, when it is full
-        self.x, self.y = (stopwatch.random_array((BIG,)) if real else GpuArray.placeholder((BIG,), "f4") for _ in "xy")
+        new: Any = stopwatch.random_array if real else GpuArray.placeholder
+        self.x, self.y = (new((BIG,), np.float32) for _ in "xy")
 
     def array(self, values: Any, dtype: Any) -> Any:
         host = np.ascontiguousarray(values, dtype)
         return GpuArray.from_host(host) if self.real else GpuArray.placeholder(host.shape, dtype)
 
-    def probes(self, families: Sequence[str] = FAMILIES) -> Iterator[Probe]:
-        for family in families:
-            yield from getattr(self, family)()
+    def probes(self) -> Iterator[Probe]:
+        for family in (self.starts, self.dram, self.caches, self.latencies, self.arithmetic, self.atomics):
+            yield from family()
 
     def starts(self) -> Iterator[Probe]:
         yield Probe("launch", "an empty launch in a graph", 1, Launch(micro.nothing, 1, 32, 0, (self.x, 0)))
-        for blocks in (1, self.sms):
-            launch = Launch(micro.copy4, blocks, 32, 0, (self.x, self.y))
-            yield Probe(f"launch_copy_{blocks}_warps", "a launch that copies a line a block, in L2", 1, launch)
         for threads in (32, 128, 256, 512, 1024):
             launch = Launch(micro.nothing, 2048 * self.sms, threads, 0, (self.x, 0))
             yield Probe(f"start_block_of_{threads}", "an empty block, on each multiprocessor", 2048, launch)
@@ -146,21 +141,6 @@ class Bench:
             unit = "a call and multiply-add that wait for the ones before"
             yield Probe(f"{title}_latency", unit, 1024 * micro.REPEATS, launch)
 
-    def wide(self) -> Iterator[Probe]:
-        """Blocks that read 8 MiB from L2: each at a place of its own, or all at the same."""
-        unit, x_map = "128 bytes, on each multiprocessor", TensorMap(self.array(np.ones((2**16, 32)), np.float32), 128)
-        for name, apart in (("apart", 1), ("together", 0)):
-            launch = Launch(micro.read_wide, self.sms, 1024, 0, (self.x, apart * 15872, 2**21 - 1, 128))
-            yield Probe(f"l2_read_wide_{name}", unit, 128 * micro.REPEATS * 128, launch)
-            launch = Launch(micro.copy_tiles, self.sms, 1, 2**17, (x_map, apart * 384, 2**16 - 1, 128))
-            yield Probe(f"l2_read_tile_{name}", unit, 128 * micro.REPEATS * 128, launch)
-
-    def warpgroups(self) -> Iterator[Probe]:
-        launch = Launch(micro.warpgroup_products(256, 64, 1), self.sms, 256, 0, (self.x, 4096))
-        yield Probe("warpgroup_product", "a 64 x 256 x 16 product, on each multiprocessor", 4096 * 4 * 2, launch)
-        launch = Launch(micro.warpgroup_products(8, 16, 0), 1, 128, 0, (self.x, 4096))
-        yield Probe("warpgroup_latency", "a 64 x 8 x 16 product, from its start to its finish", 4096, launch)
-
     def atomics(self) -> Iterator[Probe]:
         thread = np.arange(self.full * THREADS)
         random = np.random.default_rng(0).integers(0, 2**20, len(thread))
@@ -214,16 +194,15 @@ def _compile(number: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--compile-only", action="store_true")
-    parser.add_argument("--only", nargs="+", choices=FAMILIES, help="renew just these, and keep the other readings")
-    parser.add_argument("--out", type=Path, default=FILE)
+    parser.add_argument("--out", type=Path, default=data_dir() / "estimate" / "microbenchmarks.json")
     arguments = parser.parse_args()
     if arguments.compile_only:
         kernels = {(p.launch.kernel, compiler.signature_of(p.launch.args)): n for n, p in enumerate(_planned())}
         with ProcessPoolExecutor(8, get_context("spawn")) as pool:
             list(pool.map(_compile, kernels.values()))
         return
-    environment, readings = peaks.environment(), json.loads(FILE.read_bytes())["readings"] if arguments.only else {}
-    for probe in Bench(gpu_device(0), real=True).probes(arguments.only or FAMILIES):
+    environment, readings = peaks.environment(), {}
+    for probe in Bench(gpu_device(0), real=True).probes():
         readings[probe.name] = {"ns": float(f"{nanoseconds(probe):.4g}"), "for": probe.unit}
         print(probe.name, readings[probe.name]["ns"], flush=True)
     head = {"gpu": environment.gpu, "date": environment.date, "versions": environment.versions}

@@ -5,7 +5,7 @@ blocks. Both caches set aside a whole line for it.
 Each array comes from DRAM once, however many blocks read it: blocks that share data are taken to run together.
 """
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -25,6 +25,7 @@ class Traffic(NamedTuple):
     l2_sectors: float
     l2_lines: float
     dram_bytes: float
+    sharing: float  # the part of it that other blocks touch too
 
 
 def _misses(gaps: ndarray, room: float) -> ndarray:
@@ -42,10 +43,10 @@ def traffic(
     sites = {key: found for key, found in block.accesses.items() if key[0][1] == "global" and found.sectors}
     if not sites:
         return {}
-    gaps = sum(found.gaps for found in sites.values())
+    gaps = np.sum([found.gaps for found in sites.values()], axis=0)
     spread = sum(found.lines for found in sites.values()) * LINE / sum(found.sectors for found in sites.values())
     past_l1, past_l2 = _misses(gaps[1], l1_bytes / spread), _misses(gaps[1], l2_bytes / spread)
-    fresh, stored = Counter[tuple[str, bool]](), Counter[str]()
+    fresh, stored = defaultdict[tuple[str, bool], float](float), defaultdict[str, float](float)
     for ((_, _, kind), array), found in sites.items():
         fresh[array, kind == "load"] += _first_bytes(found, kind)
         stored[array] += found.bytes * (kind == "store")
@@ -54,7 +55,8 @@ def traffic(
         (_, _, kind), array = key
         load, size = kind == "load", sizes.get(array, 0)
         once = min(1, size / blocks / max(fresh[array, load], 1e-30))
-        again = float(found.gaps[1, :-1] @ past_l2) * _sector_bytes(found)
+        missed = float(found.gaps[1, :-1] @ past_l2)  # the more often, the less a pair's other sector comes to be used
+        again = missed * (SECTOR + (_sector_bytes(found) - SECTOR) * missed / found.sectors)
         dram = _first_bytes(found, kind) * once + again * (size > l2_bytes)
         if not load and stored[array] < 0.75 * fresh[array, load] * once:
             dram *= 2  # a sector that is only partly written has to be read first
@@ -64,7 +66,7 @@ def traffic(
             if size < l1_bytes:  # it stays in L1 for the next block
                 first = min(first, size / SECTOR * multiprocessors / blocks)
             sectors = first + float(found.gaps[0, :-1] @ past_l1)
-        result[key] = Traffic(sectors, found.lines * sectors / found.sectors, dram)
+        result[key] = Traffic(sectors, found.lines * sectors / found.sectors, dram, 1 - once)
     return result
 
 

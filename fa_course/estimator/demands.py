@@ -53,7 +53,7 @@ class Demands:
             return Cost({ISSUE: gpu.issue, L1: wavefronts * cycle}, gpu.time("shared_latency"))
 
         lines = sum(one.lines for one in found) / asked
-        holds = Counter({ISSUE: gpu.issue, L1: max(wavefronts, lines / 4) * cycle})  # L1 looks up four lines a cycle
+        holds = defaultdict(float, {ISSUE: gpu.issue, L1: max(wavefronts, lines / 4) * cycle})  # four lines a cycle
         made = max(self.requests[site], 1e-30)
         if node.op == "copy":
             stores = [self.block.accesses[key] for key in self.sites[site[0], "shared", "store"]]
@@ -74,6 +74,8 @@ class Demands:
         time, crowd = self.gpu.time, self.multiprocessors / self.gpu.device.multiprocessors
         if kind == "atomic":
             return sent.l2_sectors * time("atomic_float32_scattered") / 32 * self.multiprocessors
+        if kind == "load" and found.bytes >= 16 * found.lanes and found.sectors >= 3 * found.lines:
+            return sent.l2_sectors / 4 * max(self.gpu.l2_line(sent.sharing) * crowd, self.gpu.l2_line(1))
         verb = "read" if kind == "load" else "write"
         partly = verb == "write" and found.bytes < 32 * found.sectors
         sector = time("l2_write_every_32_bytes") / 32 if partly else time(f"l2_{verb}_every_4_bytes") / 4

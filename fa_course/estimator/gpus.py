@@ -15,6 +15,7 @@ ISSUE, FP32, FP64, SPECIAL, TENSOR = "instruction issue", "fp32", "fp64", "speci
 INTEGER, ATOMICS, STARTS, LATENCY, LAUNCH = "integers", "atomics", "starting blocks", "latency", "launch"
 # The integer lanes take two cycles over a warp. In Numba's index arithmetic, the other quarter are multiply-adds.
 ON_INTEGER_LANES = 0.75
+L2_BYTES_A_CYCLE = 64  # the most that one multiprocessor is assumed to take in: no microbenchmark measures it
 
 
 class Cost(NamedTuple):
@@ -79,13 +80,18 @@ class Gpu:
     def bandwidths(self) -> dict[str, float]:
         """GB/s, for the whole GPU."""
         line = 128 * self.device.multiprocessors
-        return {DRAM: 1 / self.dram_byte, L2: line / self.time("l2_read_every_4_bytes"), L1: line / (4 * self.issue)}
+        return {DRAM: 1 / self.dram_byte, L2: line / self.l2_line(0), L1: line / (4 * self.issue)}
 
     @property
     def block_change(self) -> float:
         """From the end of one block to the start of the next in its place: what is left of a lone copying block."""
         moving = 2048 / 1024 * reading("dram_copy") * EMULATED.multiprocessors
         return (reading("copy_4_bytes_1_blocks") - reading("dram_latency") - moving) * self.slower("clock_mhz")
+
+    def l2_line(self, sharing: float) -> float:
+        """To read a whole line in wide loads. For the share that other blocks read too, only the way in is a limit."""
+        alone, way_in = self.time("l2_read_every_4_bytes"), 128 / L2_BYTES_A_CYCLE * 4 * self.issue
+        return alone + sharing * (way_in - alone)
 
     def block_start(self, threads: int) -> float:
         return max(self.time("start_block_of_32"), self.time("start_block_of_1024") * threads / 1024)
@@ -95,11 +101,9 @@ class Gpu:
 
     def product(self, columns: float, shared_bytes: float) -> Cost:
         """A warp's quarter of a warpgroup's product of depth 16."""
-        tensor, reading_tiles = (
-            2 * 64 * columns * 16 * self.device.multiprocessors / self.sheet("tensor_tflops") / 1000,
-            shared_bytes / 128 * 4 * self.issue,
-        )
-        return Cost({ISSUE: 2 * self.issue, TENSOR: tensor / 4, L1: reading_tiles / 4}, 4 * self.time("mma_latency"))
+        tensor = 2 * 64 * columns * 16 * self.device.multiprocessors / self.sheet("tensor_tflops") / 1000
+        tiles, latency = shared_bytes / 128 * 4 * self.issue, self.time("shared_latency") + self.time("mma_latency")
+        return Cost({ISSUE: 2 * self.issue, TENSOR: tensor / 4, L1: tiles / 4}, latency)
 
     @cache  # noqa: B019
     def cost(self, op: str, dtype: str, fastmath: bool) -> Cost:

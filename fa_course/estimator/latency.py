@@ -5,7 +5,7 @@ Between two barriers, branches or loops the compiler starts each instruction as 
 products go each at its own pace, so just one of them is followed.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping
 
 from .code.graph import Loop, Node, Scope
@@ -28,7 +28,7 @@ class Timeline:
         self.copies: list[float] = [0.0]  # when each group of async copies lands; the last is not committed yet
         self.products: list[float] = []  # when the latest ones finish
         self.tiles: dict[str, float] = {}  # when the latest tile lands, by its mbarrier
-        self.waits: Counter[Node] = Counter()  # how long the block waited for each instruction
+        self.waits: dict[Node, float] = defaultdict(float)  # how long the block waited for each instruction
         self.plans: dict[Loop, list[Node | Loop]] = {}
 
     def total(self, body: Loop) -> float:
@@ -121,7 +121,7 @@ class Timeline:
 
     def _order(self, loop: Loop) -> list[Node | Loop]:
         """The items in the order in which they can start."""
-        sizes: Counter[tuple[int, ...]] = Counter()
+        sizes: dict[tuple[int, ...], float] = defaultdict(float)
         for item in loop.items:
             if isinstance(item, Node):
                 sizes[item.scope.branches] += self.demands.of(item).holds[ISSUE] * item.count / self.gpu.issue

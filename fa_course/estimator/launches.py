@@ -1,7 +1,8 @@
 """Estimates one launch: reads its code, samples its blocks and applies the model."""
 
 import math
-from collections import Counter
+from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 from fa_course.emulator import arguments, trace
@@ -84,10 +85,13 @@ def estimate_launch(kernel: Any, configuration: Any, args: tuple[Any, ...], gpu:
     )
 
 
-def _source_lines(program: Program, translated: Counter[int]) -> list[Line]:
-    shares: Counter[Any] = Counter()
+def _source_lines(program: Program, translated: Mapping[int, float]) -> list[Line]:
+    shares: dict[Any, float] = defaultdict(float)
     for number, time in translated.items():
         shares[program.lines[number - 1][1]] += time
-    total = shares.total()
-    top = [(where, float(time / total)) for where, time in shares.most_common(SHOWN_LINES) if time > total / 20]
-    return [Line(*where, program.source_line(*where).strip(), share) for where, share in top]
+    total, top = sum(shares.values()), sorted(shares.items(), key=lambda share: -share[1])[:SHOWN_LINES]
+    return [
+        Line(file, line, program.source_line(file, line).strip(), float(time / total))
+        for (file, line), time in top
+        if time > total / 20
+    ]

@@ -1,7 +1,7 @@
 """From a kernel's instructions and a sample of its blocks to a time: floors, latency and waves."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass
 
 from fa_course.reports.occupancy import blocks_allowed, reserved_shared_bytes
@@ -55,10 +55,10 @@ class Sample:
 class BlockTime:
     """Nanoseconds for one block."""
 
-    holds: Counter[str]
+    holds: dict[str, float]
     alone: float
-    lines: dict[str, Counter[int]]  # the share of each line of the translated code in each floor
-    amounts: Counter[str]  # instructions, bytes and the like
+    lines: dict[str, dict[int, float]]  # the share of each line of the translated code in each floor
+    amounts: dict[str, float]  # instructions, bytes and the like
     streams: float  # warpgroups that go at their own pace, or 1 if the block's warps go together
 
     def wave(self, blocks: float) -> float:
@@ -94,7 +94,7 @@ class Model:
 
     def _total(self) -> float:
         typical, sample = self.typical, self.sample
-        full, rest = divmod(self.each, self.resident)
+        full, rest = self.each // self.resident, float(self.each % self.resident)
         if full:  # blocks start as others end, so only the very last ones run in a thin wave
             rest = self.blocks / self.in_use - full * self.resident
         total = full * typical.wave(self.resident) + (
@@ -120,13 +120,13 @@ class Model:
 
         products = [frequency[node.scope] for node in self.nodes if node.op == "product"]
         streams = max([1, *(in_warps / runs / WARPGROUP_WARPS for runs, in_warps in products if runs)])
-        time = BlockTime(Counter(), 0, defaultdict(Counter), Counter(), streams)
+        time = BlockTime(defaultdict(float), 0, defaultdict(lambda: defaultdict(float)), {}, streams)
         for node in self.nodes:
             for resource, held in demands.of(node).holds.items():
-                time.lines[resource][node.line] += held * node.count * frequency[node.scope][1]  # type: ignore[assignment]
+                time.lines[resource][node.line] += held * node.count * frequency[node.scope][1]
         for resource, lines in time.lines.items():
-            time.holds[resource] = lines.total()
-        time.holds[STARTS] = gpu.block_start(sample.threads)  # type: ignore[assignment]
+            time.holds[resource] = sum(lines.values())
+        time.holds[STARTS] = gpu.block_start(sample.threads)
         timeline = Timeline(demands, frequency, WARPGROUP_WARPS if products else self.warps)
         time.alone = timeline.total(sample.code.body) + gpu.block_change
         for node, waited in timeline.waits.items():

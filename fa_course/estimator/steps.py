@@ -28,7 +28,7 @@ def estimate_plan(plan: Plan, gpu: Gpu) -> Estimate:
 
 def _kept(launch: Launch, gpu: Gpu) -> LaunchEstimate:
     kernel, grid, block, shared_bytes, args = launch
-    code = getattr(kernel, "py_func", kernel).__code__
+    code = kernel.py_func.__code__
     layouts = with_arrays(args, lambda array: (array.spec, getattr(array.region, "args", None)))
     key = (
         _version(),

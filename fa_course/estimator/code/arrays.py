@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .graph import Graph, Node
-from .values import Sum, Symbol, binary, bounds_of, choice, is_narrow, kind_of, nodes_of, symbol, whole
+from .values import Sum, Symbol, binary, choice, is_narrow, kind_of, nodes_of, symbol, whole
 
 Index = tuple[Any, ...]
 
@@ -217,4 +217,4 @@ class Ref:
             terms = address.terms if isinstance(address, Sum) else {}
             alignment, size = math.gcd(16, *terms.values()), self.dtype.itemsize
             key = node.op, frozenset(terms.items()), version, node.scope.branches, node.loops, alignment, size
-            self.memories.neighbours[key][bounds_of(address - address.varying if terms else address)[0]] = node
+            self.memories.neighbours[key][address.constant if terms else address] = node

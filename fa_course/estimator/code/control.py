@@ -155,7 +155,11 @@ class Turns:
 
     def _steps_steadily(self) -> bool:
         pairs = zip(self.carried, self.latest, strict=False)
-        steps = [now - top for top, now in pairs if isinstance(top, Sum) and isinstance(now, Sum) and now is not top]
+        steps = [
+            now.apply("sub", top)
+            for top, now in pairs
+            if isinstance(top, Sum) and isinstance(now, Sum) and now is not top
+        ]
         depth = len(self.graph.loops)
         return any(all(self.graph.depth(node) < depth for node in getattr(step, "terms", ())) for step in steps)
 

@@ -83,7 +83,7 @@ def _read(program: Program, name: str, arguments: Mapping[str, Any]) -> Code:
         graph = Graph()
         memories = Memories(graph, facts)
         control = Control(memories)
-        namespace = Library(program, control).namespace() | {"threads": _threads(graph)}
+        namespace: dict[str, Any] = Library(program, control).namespace() | {"threads": _threads(graph)}
         exec(code, namespace)
         values = [_parameter(memories, *argument) for argument in arguments.items()]
         with np.errstate(all="ignore"):

@@ -28,7 +28,7 @@ class Symbol:
     __array_ufunc__ = None  # so that a NumPy constant on the left leaves the operation to us
     graph: Graph
 
-    def _apply(self, name: str, other: Any) -> Any:
+    def apply(self, name: str, other: Any) -> Any:
         return binary(self.graph, name, self, other)
 
     def _reflect(self, name: str, other: Any) -> Any:
@@ -39,10 +39,10 @@ class Symbol:
 
 
 for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor", "lshift", "rshift"):
-    setattr(Symbol, f"__{_name}__", partialmethod(Symbol._apply, _name))
+    setattr(Symbol, f"__{_name}__", partialmethod(Symbol.apply, _name))
     setattr(Symbol, f"__r{_name}__", partialmethod(Symbol._reflect, _name))
 for _name in COMPARISONS:
-    setattr(Symbol, f"__{_name}__", partialmethod(Symbol._apply, _name))
+    setattr(Symbol, f"__{_name}__", partialmethod(Symbol.apply, _name))
 
 
 class Real(Symbol):
@@ -83,7 +83,8 @@ class Sum(Symbol):
 
     def register(self, narrow: bool = False) -> Node:
         """Add the terms up, those that change least often first. With `narrow`, only the low 32 bits matter."""
-        graph, total, low, high = self.graph, [], 0.0, 0.0
+        graph, low, high = self.graph, 0.0, 0.0
+        total: list[Node] = []
         for node, factor in sorted(self.terms.items(), key=lambda term: (graph.depth(term[0]), term[0].serial)):
             part = _product(node.bounds, (factor, factor))
             low, high = low + part[0], high + part[1]
