@@ -31,7 +31,7 @@ def _compare(task: Task, kernel: Kernel, launch: LaunchRule) -> str:
     inputs = _inputs(task, task.timed)
     shapes = _output_shapes(task, inputs)
     dtypes = task.out_dtype if isinstance(task.out_dtype, tuple) else [task.out_dtype] * len(shapes)
-    args = *inputs, *(placeholder(shape, dtype) for shape, dtype in zip(shapes, dtypes, strict=True))
+    args = task.arguments([*inputs, *map(placeholder, shapes, dtypes)])
     yours: Estimate = estimate(kernel)[configuration_of(launch, task.timed)](*args)
     if task.step:
         rival = f"the course's {task.step.ladder} step `{task.step.step}`"

@@ -15,6 +15,7 @@ import numpy as np
 
 from fa_course.emulator import Counters, Trace
 from fa_course.hardware import Kernel
+from fa_course.hardware.hopper import TensorMap
 
 Sizes = Mapping[str, Any]
 
@@ -128,6 +129,7 @@ class Task:
     step: StepToBeat | None = None
     out_dtype: Any = np.float32
     out_starts_at: float | None = None
+    maps: Mapping[str, int] = field(default_factory=dict)
     tolerance: float | None = None
     float32_only: bool = False
     points: float = 1
@@ -174,6 +176,11 @@ class Task:
     def parameters(self) -> list[str]:
         """The names of the kernel's parameters."""
         return list(inspect.signature(self.load(self.solution or self.skeleton).py_func).parameters)
+
+    def arguments(self, values: Sequence[Any]) -> list[Any]:
+        """What the kernel gets for the inputs and outputs: a `TensorMap` for each that is named in `maps`."""
+        rows = {self.parameters.index(name): rows for name, rows in self.maps.items()}
+        return [TensorMap(value, rows[n]) if n in rows else value for n, value in enumerate(values)]
 
     def generator(self, case: int) -> np.random.Generator:
         return np.random.default_rng([zlib.crc32(self.name.encode()), case + 1])

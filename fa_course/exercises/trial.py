@@ -26,13 +26,10 @@ class Trial:
             self.expected = [np.atleast_1d(array) for array in as_tuple(task.spec(*map(_widened, self.originals)))]
         dtypes = task.out_dtype if isinstance(task.out_dtype, tuple) else [task.out_dtype] * len(self.expected)
         self.outputs = [self._fresh(a.shape, np.dtype(dtype)) for a, dtype in zip(self.expected, dtypes, strict=True)]
-        self.args = [*self.inputs, *self.outputs]
-        halves = any(getattr(arg, "dtype", None) == np.float16 for arg in self.args)
+        values = [*self.inputs, *self.outputs]
+        self.args, self.shapes = task.arguments(values), [np.shape(value) for value in values]
+        halves = any(getattr(arg, "dtype", None) == np.float16 for arg in values)
         self.tolerance = TOLERANCE["fp16" if halves else "fp32"] if task.tolerance is None else task.tolerance
-
-    @property
-    def shapes(self) -> list[tuple[int, ...]]:
-        return [np.shape(arg) for arg in self.args]
 
     def configuration(self, launch: LaunchRule) -> tuple[Any, ...]:
         return configuration_of(launch, self.sizes)

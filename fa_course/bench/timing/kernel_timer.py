@@ -12,7 +12,9 @@ from fa_course.bench import timing
 from fa_course.bench.results.rows import Measurement
 from fa_course.hardware import Kernel, backend
 from fa_course.hardware.detect import gpu_device
-from fa_course.runtime import GpuArray, driver, gpu, interop
+from fa_course.hardware.hopper import TensorMap
+from fa_course.kernels.step import Launch
+from fa_course.runtime import GpuArray, driver, gpu, hopper_launch, interop
 
 from . import peaks, stopwatch
 
@@ -38,7 +40,7 @@ class KernelTimer:
 
     def _time(self, configuration: tuple[Any, ...], *args: Any) -> Measurement:
         name = self.kernel.py_func.__name__
-        shape = next((tuple(arg.shape) for arg in args if _is_array(arg)), ())
+        shape = next((tuple(arg.shape) for arg in map(_unmapped, args) if _is_array(arg)), ())
         row = Measurement("kernel", name, shape, "", kind="kernel", label=name)
         if backend() != "gpu":
             print(f"Cannot time {name} without a GPU: the emulator's speed says nothing of a GPU's. Try fa.trace.")
@@ -48,9 +50,10 @@ class KernelTimer:
         if ceilings:
             by_memory = self.bytes_moved / ceilings.copy_gbs > self.flops / ceilings.fp32_tflops / 1e3
             row = replace(row, ceiling="copy" if by_memory else "fp32")
+        queue = _hopper_queue if hopper_launch.uses_hopper(self.kernel) else numba_queue
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", message=".*Grid size")
-            watch = stopwatch.GraphStopwatch(numba_queue(self.kernel, configuration, _rotated_copies(args)))
+            watch = stopwatch.GraphStopwatch(queue(self.kernel, configuration, _rotated_copies(args)))
             return replace(row, rounds=timing.time_rounds([watch])[0], environment=peaks.environment())
 
 
@@ -79,18 +82,35 @@ def numba_queue(kernel: Kernel, configuration: tuple[Any, ...], sets: Sequence[S
     return lambda number: launch(*views[number % len(views)])
 
 
+def _hopper_queue(kernel: Kernel, configuration: tuple[Any, ...], sets: Sequence[Sequence[Any]]) -> stopwatch.Queue:
+    """`numba_queue` for a kernel that Numba cannot link by itself."""
+    grid, block, _, shared_bytes = (*configuration, 0, 0)[:4]
+    launches = [gpu.Packed(Launch(kernel, grid, block, shared_bytes, tuple(args)), 0) for args in sets]
+    return lambda number: gpu.queue([launches[number % len(launches)]], stopwatch.stream(), 0)
+
+
+def _unmapped(arg: Any) -> Any:
+    return arg.array if isinstance(arg, TensorMap) else arg
+
+
 def _is_array(arg: Any) -> bool:
     return isinstance(arg, np.ndarray) or interop.is_tensor(arg) or hasattr(arg, "__cuda_array_interface__")
 
 
 def _rotated_copies(args: Sequence[Any]) -> list[list[Any]]:
     """The arguments, with their arrays copied on the GPU as often as it takes to overflow the L2 cache."""
-    taken = {id(arg): interop.take(f"argument {n}", arg) for n, arg in enumerate(args, 1) if _is_array(arg)}
+    taken = {
+        id(arg): interop.take(f"argument {n}", arg) for n, arg in enumerate(map(_unmapped, args), 1) if _is_array(arg)
+    }
     arrays = {key: a if isinstance(a, GpuArray) else GpuArray.from_host(a) for key, a in taken.items()}
     driver.synchronize()
     copies = timing.copies_to_rotate(sum(array.nbytes for array in arrays.values()), gpu_device(0).l2_bytes)
     sets = [{key: _copy(array) for key, array in arrays.items()} for _ in range(copies)]
-    return [[chosen.get(id(arg), arg) for arg in args] for chosen in sets]
+
+    def swapped(arg: Any, chosen: dict[int, GpuArray]) -> Any:
+        return arg._replace(array=chosen[id(arg.array)]) if isinstance(arg, TensorMap) else chosen.get(id(arg), arg)
+
+    return [[swapped(arg, chosen) for arg in args] for chosen in sets]
 
 
 def _copy(array: GpuArray) -> GpuArray:
