@@ -127,21 +127,21 @@ def _list(ladders: list[str]) -> None:
             print(f"  {benchmark.name}: {span}\n      {', '.join([*benchmark.steps, *benchmark.peers])}")
 
 
-def _outdated_demos(folder: Path | None) -> list[str]:
+def _outdated_demos(folder: Path | None) -> dict[str, str]:
     from fa_course.bench import demos
     from fa_course.bench.suites import recorded
 
     results = recorded.read(recorded.DEMOS, folder)
     rows = {name: results.filter(ladder=name) for name in demos.DEMOS}
     states = {name: "missing" if not found else "stale" if found.stale else "" for name, found in rows.items()}
-    return [f"{state}: the demonstration {name}" for name, state in states.items() if state]
+    return {name: state for name, state in states.items() if state}
 
 
 def _check(ladders: list[str], with_demos: bool, folder: Path | None) -> None:
     from fa_course.bench.results import tables
     from fa_course.bench.suites import recorded
 
-    lines = _outdated_demos(folder) if with_demos else []
+    lines = [f"{state}: the demonstration {name}" for name, state in _outdated_demos(folder).items() if with_demos]
     for ladder in ladders:
         groups: dict[str, list[str]] = {}
         for state, row in recorded.outdated(ladder, recorded.read(ladder, folder)):
@@ -182,7 +182,7 @@ def _record(
     heats: list["Heat"] | None, ladders: list[str], with_demos: bool, update: bool, peers: bool, folder: Path | None
 ) -> list["Results"]:
     from fa_course import ops
-    from fa_course.bench import Results
+    from fa_course.bench import Results, demos
     from fa_course.bench.suites import recorded, recording
     from fa_course.bench.suites.selection import standard_heats, with_predecessors
     from fa_course.hardware import backend, default_device
@@ -200,10 +200,10 @@ def _record(
     if not peers:
         heats = [heat._replace(entries=tuple(e for e in heat.entries if e.kind != "peer")) for heat in heats]
     there = recorded.read(recorded.DEMOS, folder).environment
-    demos_are_current = there is not None and there.gpu == gpu and not _outdated_demos(folder)
-    with_demos = with_demos and not (update and demos_are_current)
-    if not heats and not with_demos:
+    renewed = _outdated_demos(folder) if update and there is not None and there.gpu == gpu else demos.DEMOS
+    demo_names = list(renewed) if with_demos else []
+    if not heats and not demo_names:
         return [Results(notes=("Nothing is stale or missing.",))]
-    rows = Results.of(recording.record(heats, folder, with_demos))
+    rows = Results.of(recording.record(heats, folder, demo_names))
     parts = [rows.filter(kind="demo"), *(rows.filter(ladder=ladder) for ladder in ladders)]
     return [part for part in parts if part or part.missing]

@@ -28,6 +28,7 @@ HEADLINES = {
     "out_of_bounds": "goes out of bounds",
     "uninitialized": "reads a value that was never set",
     "barrier": "leaves threads waiting",
+    "deadlock": "would hang a GPU",
     "misaligned": "has a misaligned access",
     "changed_input": "changes its input",
     "unwritten": "leaves output unwritten",

@@ -17,7 +17,7 @@ from .base import Case, Operand, Operation, Shape, SpotCheck
 from .prepare import obstacle_to
 
 # With no `step`, a call gets the first of these that takes it and can run on the device. The last takes every call.
-CANDIDATES = ("tensor_cores", "recomputed")
+CANDIDATES = ("hopper", "tensor_cores", "recomputed")
 
 
 def attention_backward(

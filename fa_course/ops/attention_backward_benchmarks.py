@@ -32,7 +32,7 @@ PEERS = (
     Peer("sdpa_flash", "PyTorch SDPA, flash, backward", _flash, ("fp16", "bf16")),
     Peer("sdpa_cudnn", "PyTorch SDPA, cuDNN, backward", _cudnn, ("fp16", "bf16")),
 )
-FAST = ("tensor_cores",)
+FAST = ("tensor_cores", "hopper")
 
 BENCHMARKS = (
     Benchmark("ladder", [MAIN, Case(MAIN.shape, CAUSAL)], ("recomputed", *FAST), FLASH, "bf16"),

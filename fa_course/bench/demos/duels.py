@@ -28,6 +28,17 @@ def against_cublas() -> Iterator[Measurement]:
     return _duels("cublas", select("matmul", AUTO, (4096, 4096, 4096), None, "cublas", "fp16"))
 
 
+def of_backward() -> Iterator[Measurement]:
+    """The grid in bfloat16: each fast step against the peer that has its instructions. The rows come in those pairs."""
+    heats = (
+        select("attention_backward", step, shape, None, peer, "bf16", {"causal": causal})[0]
+        for step, peer in (("tensor_cores", "sdpa_flash"), ("hopper", "sdpa_cudnn"))
+        for causal in (False, True)
+        for shape in PAPER_GRID
+    )
+    return _duels("backward", heats)
+
+
 def on_model_calls() -> Iterator[Measurement]:
     """The calls of real models, each against whichever of SDPA's backends is fastest on it."""
     heats = [heat for name in MODEL_CALLS for heat in select("attention", AUTO, name=name)]

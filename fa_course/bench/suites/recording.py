@@ -53,7 +53,7 @@ def require_same_gpu(heats: Sequence[Heat], gpu: str, folder: Path | None) -> No
             )
 
 
-def record(heats: Sequence[Heat], folder: Path | None = None, with_demos: bool = False) -> list[Measurement]:
+def record(heats: Sequence[Heat], folder: Path | None = None, demo_names: Sequence[str] = ()) -> list[Measurement]:
     """Measure heats and save each at once, so that an interruption loses little. Returns the new rows."""
     if (problem := torch_problem()) and any(entry.kind == "peer" for heat in heats for entry in heat.entries):
         raise RuntimeError(f"The peers cannot be recorded, as {problem}. Or leave them out with --no-peers.")
@@ -62,10 +62,12 @@ def record(heats: Sequence[Heat], folder: Path | None = None, with_demos: bool =
     with progress(len(heats)) as bar:
         bar.describe("compiling")
         measure.compile_ahead(heats)
-        if with_demos:  # their file also holds the ceilings
-            bar.describe("demonstrations")
-            rows += [row for found in map(demos.timing_demo, demos.DEMOS) for row in (*found, *found.missing)]
-            Results.of(rows).save(recorded.path_of(recorded.DEMOS, folder))
+        for name in demo_names:  # their file also holds the ceilings
+            bar.describe(f"the demonstration {name}")
+            found, old = demos.timing_demo(name), recorded.read(recorded.DEMOS, folder)
+            rows += [*found, *found.missing]
+            kept = [row for row in (*old, *old.missing) if row.ladder not in demo_names]
+            Results.of([*kept, *rows]).save(recorded.path_of(recorded.DEMOS, folder))
         for position, heat in enumerate(heats, 1):
             bar.describe(f"{heat.ladder} {heat.case.shape}")
             try:

@@ -18,7 +18,8 @@ from fa_course.kernels.common.warpgroup import clear, column_of, half_of, row_of
 
 MAX, SUM = 0, 1
 MOST_WORDS = 64  # of a lane's weights; the unused part of a local array costs nothing
-LARGEST_SUM = np.float32(2**14)  # float16 ends at 65504
+LARGEST_SUM = np.float32(65504)  # the end of float16
+HEADROOM = np.float32(3)  # a row's maximum gets the weight 2**-3, so later scores may be 2**19 times as heavy
 LARGEST_SHIFT = np.float32(1024)  # up to here, rounding `maximum * scale_log2` changes a weight by under 1e-4
 LN_2 = np.float32(math.log(2))
 
@@ -83,8 +84,8 @@ def correct(o_reg: Array, corrections: Array) -> None:
 def weigh(p_reg: Array, s_reg: Array, stats: Array, scale_log2: float, like: Array) -> None:
     """Make the weights, with maxima that are up to date."""
     for word in unroll(range(len(s_reg) // 2)):
-        first = exp2((s_reg[2 * word] - stats[word % 2, MAX]) * scale_log2)
-        second = exp2((s_reg[2 * word + 1] - stats[word % 2, MAX]) * scale_log2)
+        first = exp2(cuda.fma(s_reg[2 * word] - stats[word % 2, MAX], scale_log2, -HEADROOM))
+        second = exp2(cuda.fma(s_reg[2 * word + 1] - stats[word % 2, MAX], scale_log2, -HEADROOM))
         stats[word % 2, SUM] += first + second
         p_reg[word] = round_pair(like, first, second)
 
@@ -94,7 +95,7 @@ def try_weights(p_reg: Array, s_reg: Array, stats: Array, scale_log2: float, lik
     """Bet that the maxima need not move. Returns whether the weights fit; if not, nothing else has changed."""
     shifts, sums = cuda.local.array(2, float32), cuda.local.array(2, float32)
     for half in unroll(range(2)):
-        shift = stats[half, MAX] * scale_log2
+        shift = stats[half, MAX] * scale_log2 + HEADROOM
         shifts[half] = shift if abs(shift) < LARGEST_SHIFT else MINUS_INFINITY  # which loses the bet
     for word in unroll(range(len(s_reg) // 2)):
         first = exp2(cuda.fma(s_reg[2 * word], scale_log2, -shifts[word % 2]))
@@ -139,8 +140,8 @@ def weigh_during_product(
     if lost:
         correct(o_reg, corrections)
     for word in unroll(range(len(p_reg))):
-        p_reg[word] = next_p[word]
-    hold_words(p_reg)  # or the moves would slip in after the next product's start
+        p_reg[word] = next_p[word] | uint32(cuda.blockIdx.z)  # which is 0. The assembler would elide a plain copy
+    hold_words(p_reg)
 
 
 @cuda.jit(device=True, forceinline=True)
@@ -156,4 +157,6 @@ def store_lse(lse: Array, first_row: int, stats: Array, scale_log2: float) -> No
     """The log-sum-exp of the warp's rows, after `divide_by_sums`. It is minus infinity for a row that sees no key."""
     for half in unroll(range(2)):
         if column_of(0) == 0 and first_row + row_of(half) < len(lse):
-            lse[first_row + row_of(half)] = stats[half, MAX] * scale_log2 * LN_2 + math.log(stats[half, SUM])
+            lse[first_row + row_of(half)] = (stats[half, MAX] * scale_log2 + HEADROOM) * LN_2 + math.log(
+                stats[half, SUM]
+            )
