@@ -52,7 +52,8 @@ class Snapshot:
         packaged = home.startswith("fa_course.kernels.") and home != f"{__package__}.step"
         if not packaged and (home.startswith("fa_course.") or function.__code__.co_filename.startswith(LIBRARIES)):
             return function
-        names = [name for name in dict.fromkeys(names_in(function.__code__)) if name in scope]
+        used = [*names_in(function.__code__), *["obstacle"] * (function.__name__ == "plan")]  # it stands beside a plan
+        names = [name for name in dict.fromkeys(used) if name in scope]
         values = {name: self._global(name, scope[name]) for name in names}
         cells = [cell.cell_contents for cell in function.__closure__ or ()]
         enclosed = [self.of(value) for value in cells]

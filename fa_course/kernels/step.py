@@ -230,6 +230,7 @@ class Step:
         keywords are `idea`, `precisions`, `requires`, `takes`, `settings` (more arguments for the plan) and
         `reference` (a NumPy function to check against, if the step computes something else than its ladder does).
 
+        It has this step's `obstacle`, unless you define one beside your `plan`.
         The step keeps your code as it is now. After an edit, call `replace` again.
         """
         name = f"my_{self.name}" if name is None else name

@@ -111,7 +111,7 @@ def obstacle_to(step: Step, shapes: Sequence[Shape], device: Device, precision: 
         return f"{device.name} lacks {lacking}"
     if precision == "bf16" and "tensor_cores" in step.requires and not device.has_bf16_tensor_cores:
         return f"{device.name} lacks tensor cores for bfloat16"
-    obstacle = step.beside_plan("obstacle")
+    obstacle = step.beside_plan("obstacle") or step.packaged.beside_plan("obstacle")
     return obstacle(shapes, device) if obstacle else None
 
 

@@ -79,6 +79,16 @@ def test_it_is_picked_on_hopper_alone_and_falls_back_by_name(monkeypatch):
         assert runs("overlapped", EMULATED, ordinal=0) == "tuned"
 
 
+def test_a_copy_of_a_step_refuses_what_the_original_does():
+    tma, x = fa.step("transpose", "tma"), np.ones((5, 8), np.float32)
+    for copy in (
+        tma.replace(swap={"THREADS": 128}),
+        tma.replace(plan=lambda x, out, device: tma.planner(x, out, device)),
+    ):
+        with pytest.raises((ValueError, RuntimeError), match="not both multiples of 8"):
+            fa.transpose(x, step=copy)
+
+
 @pytest.mark.compiler
 @pytest.mark.filterwarnings("error::fa_course.runtime.compiler.SerializedWarning")
 @pytest.mark.parametrize(("head_dim", "precision"), [(128, "bf16"), (64, "bf16")])
