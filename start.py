@@ -63,6 +63,18 @@ def read_receipt() -> tuple[str, set[str], bool]:
         return "", set(), True
 
 
+def versions_of(package: str) -> list[str]:
+    """Read from the names of .venv's folders, which is quicker than asking its Python."""
+    places = ("lib/*/site-packages", "Lib/site-packages")
+    return [path.stem.split("-")[1] for place in places for path in VENV.glob(f"{place}/{package}-*.dist-info")]
+
+
+def cuda_was_replaced(installed: set[str]) -> bool:
+    """pip does that when it is asked for PyTorch alone."""
+    present = {"cu" + version.split(".")[0] for version in versions_of("cuda_bindings")}
+    return bool(installed & CUDA_EXTRAS and present - installed)
+
+
 def has_pip() -> bool:
     return PYTHON.exists() and subprocess.run([PYTHON, "-m", "pip", "--version"], capture_output=True).returncode == 0
 
@@ -80,14 +92,19 @@ def install(testing: bool, compiler: bool | None = None) -> None:
     compiler = old_compiler if compiler is None else compiler
     gpu = find_gpu()
     extras = choose_extras(installed, gpu, testing, compiler)
-    if PYTHON.exists() and (fingerprint, extras, compiler) == (old_fingerprint, installed, old_compiler):
+    replaced = cuda_was_replaced(installed)
+    if replaced:
+        print("Another version of CUDA has replaced the course's. Add extras with `start.py install`.", flush=True)
+    elif PYTHON.exists() and (fingerprint, extras, compiler) == (old_fingerprint, installed, old_compiler):
         return
 
-    other_toolkit = bool(installed - extras)  # two toolkits in one environment get mixed up
+    other_toolkit = replaced or bool(installed - extras)  # two toolkits in one environment get mixed up
+    if other_toolkit and versions_of("torch"):
+        extras |= {"torch"}
     if other_toolkit or not has_pip():
         make_environment(clear=bool(installed))
     project = ".[{}]".format(",".join(sorted(extras))) if extras else "."
-    pins = [TORCH_WITHOUT_GPU] if "torch" in extras and not gpu else []
+    pins = [TORCH_WITHOUT_GPU] if "torch" in extras and "cu12" not in extras and not gpu else []
     print("Installing", project, "for the GPU." if gpu else "for the emulator: no NVIDIA GPU found.", flush=True)
     if (extras - installed) & CUDA_EXTRAS:
         print(COMPILER_NOTICE, flush=True)

@@ -43,8 +43,8 @@ class Progress(Versioned):
 def read(folder: Path) -> Progress:
     """The stored progress, with what the saved notebooks add to it. A damaged file counts as none."""
     progress = Progress()
-    with suppress(OSError, msgspec.DecodeError):
-        stored = (folder / FILE).read_bytes()
+    with suppress(OSError, UnicodeDecodeError, msgspec.DecodeError):
+        stored = (folder / FILE).read_text(encoding="utf-8-sig")
         if (version := msgspec.json.decode(stored, type=Versioned).version) != VERSION:
             raise ValueError(f"{folder / FILE} has version {version}, and this course reads {VERSION}: upgrade it.")
         progress = msgspec.json.decode(stored, type=Progress)

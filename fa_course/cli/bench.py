@@ -20,7 +20,7 @@ def bench(
     shape: Annotated[list[str] | None, Option(help="Such as 16,8,1024,64. Repeat it for several.")] = None,
     name: Annotated[str | None, Option(help="One of the ladder's named benchmarks: see --list.")] = None,
     option: Annotated[list[str] | None, Option(help="An option of the function, such as causal=true.")] = None,
-    precision: Annotated[str | None, Option(help="fp32 or fp16. By default, each step's own.")] = None,
+    precision: Annotated[str | None, Option(help="fp32, fp16 or bf16. By default, each step's own.")] = None,
     peers: Annotated[bool, Option(help="Time PyTorch too, where it is installed.")] = True,
     json_file: Annotated[Path | None, Option("--json", help="Save the results as JSON; - prints them.")] = None,
     csv_file: Annotated[Path | None, Option("--csv", help="Save the table as CSV; - prints it.")] = None,

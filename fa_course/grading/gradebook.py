@@ -14,6 +14,7 @@ from fa_course.paths import notebooks_dir
 from .marks import Score, csv_text, printable
 from .recorder import rank
 
+COPY_MARKS = r"^Copy[ _]of[ _]| ?\(\d+\)$|-Copy\d+$"  # which Colab, a browser and Jupyter add to a name
 WITHOUT_VERDICT = {
     "not_checked": "No answer was checked: the notebook never called `check`, and has no kernel of this name.",
     "unreadable": "The notebook could not be read.",
@@ -63,7 +64,8 @@ def _owners(folder: Path, notebooks: list[str], titles: list[str], by_file: bool
     # One folder that holds them all is only a wrapping, unless it stands among other students' folders.
     while common.parts and len(_subfolders(folder / common.parent)) > 1:
         common = common.parent
-    title = re.compile("|".join(map(re.escape, sorted(titles, key=len, reverse=True))))
+    any_title = "|".join(map(re.escape, sorted(titles, key=len, reverse=True)))
+    title = re.compile(rf"(?<![^\W_])(?:{any_title})(?![^\W_])|{COPY_MARKS}", re.IGNORECASE)
     owners, by_folder = {}, False
     for notebook in notebooks:
         inner = Path(notebook).relative_to(common)

@@ -85,7 +85,7 @@ def compiler_problem(toolkit: Toolkit, extra: str = "cu13") -> str | None:
         return None
     return (
         f"NVIDIA's compiler is not installed, or not all of it: {', '.join(toolkit.missing)} could not be found.\n"
-        f'Fix: run `pip install "numba-cuda[{extra}]"`, then restart the notebook\'s kernel.'
+        f"Fix: run `fa-course install {extra}`, then restart the notebook's kernel."
     )
 
 

@@ -93,6 +93,17 @@ def test_another_toolkit_gets_a_clean_environment(start):
     assert "--clear" in start.calls[-2] and start.calls[-1].endswith(".[cu12]")
 
 
+@pytest.mark.parametrize(("bindings", "repaired"), [("12.9.7", False), ("13.0.3", True)])
+def test_cuda_that_pytorch_replaced_is_put_back(start, bindings, repaired):
+    start.find_gpu = lambda: Driver((12, 4))
+    start.install(testing=False)
+    start.calls.clear()
+    for package in (f"cuda_bindings-{bindings}", "torch-2.11.0"):
+        (start.VENV / "lib" / "python3.11" / "site-packages" / f"{package}.dist-info").mkdir(parents=True)
+    start.install(testing=False)
+    assert [call.split()[-1] for call in start.calls] == [str(start.VENV), ".[cu12,torch]"] * repaired
+
+
 def test_arguments_go_to_the_command_line(start):
     lab = ["-m", "fa_course", "lab", "--dir", str(start.ROOT / "lessons")]
     assert start.course_command([]) == lab
