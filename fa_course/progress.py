@@ -45,9 +45,11 @@ def read(folder: Path) -> Progress:
     progress = Progress()
     with suppress(OSError, UnicodeDecodeError, msgspec.DecodeError):
         stored = (folder / FILE).read_text(encoding="utf-8-sig")
-        if (version := msgspec.json.decode(stored, type=Versioned).version) != VERSION:
+        if (version := msgspec.json.decode(stored, type=Versioned, strict=False).version) != VERSION:
             raise ValueError(f"{folder / FILE} has version {version}, and this course reads {VERSION}: upgrade it.")
-        progress = msgspec.json.decode(stored, type=Progress)
+        progress = msgspec.json.decode(stored, type=Progress, strict=False)
+        if progress.time > time.time():  # a clock that was ahead must not pin the lesson
+            progress.time = 0
     saved = workspace.saved_by_the_learner(folder)
     for lesson in (lesson for lesson in syllabus.lessons() if lesson.file in saved):
         path = folder / lesson.file

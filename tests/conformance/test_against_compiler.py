@@ -23,6 +23,7 @@ from fa_course.emulator.translate.statements import translate_kernel
 
 GROUPS = pytest.mark.parametrize("group", TABLE)
 BATCH = 25  # expressions that are compiled together
+DEEPEST = 10  # compilations within one another
 
 
 class Verdict(NamedTuple):
@@ -98,6 +99,23 @@ def test_every_gap_is_one():
     assert [part for part in GAPS if not any(part in snippet for snippet in refused)] == []
 
 
+def limited(compile_extra):
+    """Numba compiles `np.random.rand()` within itself without end. Left to reach Python's recursion limit, that can
+    kill a generator of Numba's, after which it compiles nothing."""
+    running = []
+
+    def nested(*args, **keywords):
+        if len(running) == DEEPEST:
+            raise OverflowError("Numba's compilations nest without end")
+        running.append(None)
+        try:
+            return compile_extra(*args, **keywords)
+        finally:
+            running.pop()
+
+    return nested
+
+
 def compiled_type(function):
     """What a snippet returns by Numba's typing, once it has been lowered; None if Numba refuses it."""
     from numba.cuda import compiler, types
@@ -106,9 +124,14 @@ def compiled_type(function):
     target = SimpleNamespace(compute_capability=(9, 0))
     signature = (types.int64, *map(typeof, arguments().values()))
     try:
-        with mock.patch("numba.cuda.dispatcher.get_current_device", lambda: target):
-            with warnings.catch_warnings(action="ignore"):
-                result = compiler.compile_cuda(function, None, signature, cc=target.compute_capability)
+        with (
+            mock.patch("numba.cuda.dispatcher.get_current_device", lambda: target),
+            mock.patch.object(compiler, "compile_extra", limited(compiler.compile_extra)),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            result = compiler.compile_cuda(function, None, signature, cc=target.compute_capability)
+    except RecursionError:  # no later verdict could be trusted
+        raise
     except Exception:  # Numba has many kinds
         print(f"{function.__name__}: {traceback.format_exc(-3)[-700:]}")  # shown if the test fails
         return None

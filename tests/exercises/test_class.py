@@ -159,6 +159,7 @@ def test_grading_by_the_instructors_tasks(handout, tmp_path):
         (["ada_04_coalesced", "ada_00_first_kernel", "bob"], False, ["ada", "bob"]),
         (["week/ada-hw", "week/hw_bob"], False, ["ada", "bob"]),
         (["week/ada/hw", "week/bob/deep/hw"], False, ["ada", "bob"]),
+        (["ashwin_hw", "ashwin_HW (1)", "Copy of bob-hw", "cy_hw-Copy1"], False, ["ashwin", "bob", "cy"]),
         (["ada/hw"], False, ["ada"]),
         (["week1/ada", "week2/ada", "week2/bob"], True, ["ada", "bob"]),
     ],

@@ -65,6 +65,14 @@ def test_a_damaged_file_is_started_again(folder, stored):
     assert progress.read(folder).passed == {"nearest"}
 
 
+def test_a_file_from_an_editor_or_a_fast_clock_keeps_its_passes(folder):
+    stored = '{"version": 1.0,\r\n"passed": ["smooth"], "lesson": "00_first_kernel.ipynb", "time": 1e12}'
+    (folder / progress.FILE).write_text(stored, encoding="utf-8-sig")
+    progress.note_pass("nearest")
+    found = progress.read(folder)
+    assert found.passed == {"smooth", "nearest"} and found.lesson != LESSONS[0].file
+
+
 def test_a_later_version_and_a_learners_own_page_are_left_alone(folder, monkeypatch):
     (folder / contents.PAGE).write_bytes(b"mine")
     progress.note_pass("nearest")
