@@ -17,6 +17,7 @@ from fa_course import ops
 from fa_course.bench import Measurement, Results
 from fa_course.bench.suites import recorded
 from fa_course.bench.suites.selection import standard_heats
+from fa_course.ops.attention_benchmarks import LLAMA
 from fa_course.paths import write_atomically
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -59,7 +60,7 @@ def ratios(results: Results, name: str, baseline: str) -> list[float]:
 
 
 def problem(row: Measurement) -> str:
-    options = [name if value is True else f"{name}={value}" for name, value in row.options.items()]
+    options = [name if value is True else f"{name}={value}" for name, value in row.options.items() if value]
     return ", ".join([" x ".join(map(str, row.shape)), *options])
 
 
@@ -79,10 +80,6 @@ def table(results: Results) -> str:
     return markdown(("shape (times in ms)", *(f"`{name}`" for name in results.names)), body)
 
 
-def paper_grid() -> Results:
-    return rows("attention", "grid") + rows("attention", "grid_causal")
-
-
 def machine() -> str:
     results = rows("attention", "ladder")
     assert results.environment and results.ceilings
@@ -95,20 +92,59 @@ def machine() -> str:
     )
 
 
+def duel(name: str) -> Results:
+    """The recorded rows of a demonstration in which two kernels alone swap places."""
+    return recorded.read(recorded.DEMOS).filter(ladder=name)
+
+
+def against_cudnn(sharp: bool = False) -> Results:
+    return duel("cudnn").filter(where=lambda row: row.shape[-1] in (64, 128) and ("scale" in row.options) == sharp)
+
+
+def pairs(results: Results) -> list[tuple[Measurement, Measurement]]:
+    """The two sides of each of some duels: ours, and the peer."""
+    return list(
+        zip(
+            results.filter(where=lambda row: bool(row.step)),
+            results.filter(where=lambda row: not row.step),
+            strict=True,
+        )
+    )
+
+
+def lead(duels: Iterable[tuple[Measurement, Measurement]]) -> str:
+    """The geometric mean of some duels' ratios, and their range."""
+    found = [peer.ms / ours.ms for ours, peer in duels]
+    return f"{times(statistics.geometric_mean(found))} ({span(found)})" if len(found) > 1 else span(found)
+
+
+def error_ratios(duels: Iterable[tuple[Measurement, Measurement]]) -> str:
+    return span((ours.error or math.nan) / (peer.error or math.nan) for ours, peer in duels)
+
+
+def backward_duels(step: str) -> list[tuple[Measurement, Measurement]]:
+    return [(ours, peer) for ours, peer in pairs(duel("backward")) if ours.name == step]
+
+
+def model_calls() -> list[tuple[Measurement, Measurement]]:
+    """Llama's call is recorded in both 16-bit types, and counts in the one that the model has."""
+    return [(a, b) for a, b in pairs(duel("models")) if (a.shape, a.precision) != (LLAMA.shape, "fp16")]
+
+
 def headline() -> str:
-    ladder, grid = rows("attention", "ladder"), paper_grid()
-    fp32 = ladder.filter(precision="fp32")
+    ladder = rows("attention", "ladder")
     return markdown(
-        ("forward pass", "against", "speed"),
+        ("kernel", "against", "speed"),
         [
-            ("`tuned`, fp16, (16, 8, 1024, 64)", "`naive`", times(ladder["naive"].ms / ladder["tuned"].ms)),
+            ("`hopper`, fp16, (16, 8, 1024, 64)", "`naive`", times(ladder["naive"].ms / ladder["hopper"].ms)),
+            ("`fa.attention`, fp16, on the grid", "PyTorch's cuDNN backend", lead(pairs(against_cudnn()))),
             (
-                "`fa.attention`, fp16, d = 64 and 128, n = 1024 to 16384, causal and not",
+                "`tuned`, with no Hopper instruction, on the grid",
                 "PyTorch's FlashAttention-2",
-                f"{times(grid.speedup('auto', 'sdpa_flash'))} ({span(ratios(grid, 'auto', 'sdpa_flash'))})",
+                lead(pairs(duel("flash"))),
             ),
-            ("the same", "PyTorch's cuDNN backend", times(grid.speedup("auto", "sdpa_cudnn"))),
-            ("`fa.attention`, fp32, (16, 8, 1024, 64)", "PyTorch's SDPA", times(fp32.speedup("masked_fp32", "sdpa"))),
+            ("`fa.attention` on seven calls of real models", "PyTorch's fastest backend", lead(model_calls())),
+            ("backward `hopper`, bf16, on the grid", "PyTorch's cuDNN backend", lead(backward_duels("hopper"))),
         ],
     )
 
@@ -120,21 +156,31 @@ def ragged_cost() -> list[float]:
 
 
 def summary() -> str:
-    ladder, grid, wide = rows("attention", "ladder"), paper_grid(), rows("attention", "wide")
+    ladder, wide = rows("attention", "ladder"), rows("attention", "wide")
     fp32, unfused = ladder.filter(precision="fp32"), rows("attention", "unfused")
     three = ladder.filter(precision="fp16") + rows("attention", "long")
-    errors = {(row.case, row.name): row.error or math.nan for row in grid}
-    error_ratios = [error / errors[case, "sdpa_flash"] for (case, name), error in errors.items() if name == "auto"]
+    window = [row.ms for row in rows("attention", "window").filter("auto")]
     matmul, cross = rows("matmul", "ladder"), rows("attention", "cross_attention")
     lines = [
         ("`double_buffered` against eager attention", times(fp32.speedup("double_buffered", "eager"))),
         ("FlashAttention-2's loop order against `flash_v1`", times(fp32.speedup("shared_tiles", "flash_v1"))),
         ("`async_pipeline` against flash, on three shapes", span(ratios(three, "async_pipeline", "sdpa_flash"))),
-        ("`fa.attention`'s fp16 error over that of flash", span(error_ratios)),
+        ("`masked_fp32` against SDPA", times(fp32.speedup("masked_fp32", "sdpa"))),
+        ("`fa.attention` against cuDNN on the grid, with scores x 8", lead(pairs(against_cudnn(sharp=True)))),
+        ("its error over cuDNN's, with and without those", error_ratios(pairs(duel("cudnn")))),
+        *(
+            (f"`fa.attention` against cuDNN at {problem(ours)}", times(peer.ms / ours.ms))
+            for ours, peer in pairs(duel("cudnn"))
+            if ours.shape[-1] not in (64, 128)
+        ),
+        ("a window of 1024 against plain causal, at n = 16384", times(window[0] / window[1])),
+        ("backward `tensor_cores` against flash, on the grid", lead(backward_duels("tensor_cores"))),
+        ("its error over flash's", error_ratios(backward_duels("tensor_cores"))),
         ("extra time for each FLOP at n = 4000, against 4096", span(ragged_cost(), "{:.1%}".format)),
         ("extra memory at n = 131072", f"{rows('attention', 'memory').filter('auto')[-1].extra_bytes} bytes"),
         ("fp32 matmul against cuBLAS", times(matmul["double_buffered"].vs_pytorch)),
-        ("fp16 matmul against cuBLAS", times(matmul["async_pipeline"].vs_pytorch)),
+        ("fp16 matmul `async_pipeline` against cuBLAS", times(matmul["async_pipeline"].vs_pytorch)),
+        ("fp16 matmul `wgmma` against cuBLAS", lead(pairs(duel("cublas")))),
         ("transpose, as a share of a copy's bandwidth", percent(rows("transpose", "ladder")["padded"].share)),
         ("softmax against `torch.softmax`", times(rows("softmax", "ladder")["block_online"].vs_pytorch)),
         ("`unfused` against eager attention", times(unfused.speedup("unfused", "eager"))),
@@ -153,25 +199,38 @@ def summary() -> str:
 
 
 def grid() -> str:
-    results = paper_grid()
-    by_case = {(row.case, row.name): row for row in results}
+    columns = pairs(against_cudnn()), pairs(duel("flash")), backward_duels("hopper"), backward_duels("tensor_cores")
     lines = [
-        (problem(row), *(f"{by_case[row.case, name].tflops:.0f}" for name in ("auto", "sdpa_flash", "sdpa_cudnn")))
-        + (times(ratio),)
-        for row, ratio in results.speedups("auto", "sdpa_flash")
+        (problem(line[0][0]), *(f"{a.tflops:.0f} / {b.tflops:.0f} = {times(b.ms / a.ms)}" for a, b in line))
+        for line in zip(*columns, strict=True)
     ]
-    return markdown(("shape (speeds in TFLOP/s)", "`fa.attention`", "flash", "cuDNN", "against flash"), lines)
+    names = "`hopper` / cuDNN", "`tuned` / flash", "backward `hopper` / cuDNN", "backward `tensor_cores` / flash"
+    return markdown(("shape (speeds in TFLOP/s)", *names), lines)
+
+
+def models() -> str:
+    lines = [
+        (problem(a), a.precision, f"`{a.step}`", f"{a.ms * 1e3:.1f}", b.label, f"{b.ms * 1e3:.1f}", times(b.ms / a.ms))
+        for a, b in model_calls()
+    ]
+    return markdown(("call", "precision", "step", "µs", "fastest peer", "µs", "speed"), lines)
+
+
+def whole_models() -> str:
+    lines = []
+    for title, name in (("distilgpt2's size, forward", recorded.GPT2), ("a small GPT, a step of training", "training")):
+        for row, ratio in duel(name).speedups("fa_course", "sdpa"):
+            lines.append((title, problem(row), row.precision, f"{row.ms:.3g}", f"{row.ms * ratio:.3g}", times(ratio)))
+    return markdown(("model", "shape", "precision", "ms", "ms with SDPA", "speed"), lines)
 
 
 def spread() -> str:
     spreads = [row.spread for name in ops.operations() for row in recorded.read(name) if len(row.rounds) > 1]
     middle, high = statistics.median(spreads), statistics.quantiles(spreads, n=20)[-1]
-    return (
-        f"A row's five rounds span {middle:.1%} of their median in the middle case, and under {high:.0%} in 19 of 20.\n"
-    )
+    return f"The median spread between rounds is {middle:.1%}, and 95% of spreads are under {high:.0%}.\n"
 
 
-BLOCKS = {block.__name__: block for block in (machine, headline, summary, grid, spread)}
+BLOCKS = {block.__name__: block for block in (machine, headline, summary, grid, models, whole_models, spread)}
 
 
 def refreshed(page: str) -> str:
@@ -188,7 +247,7 @@ def main() -> None:
     for path in PAGES:
         write_atomically(path, refreshed(path.read_text(encoding="utf-8")))
     ladder = rows("attention", "ladder").filter(where=lambda row: row.name not in ("flash_v1", "masked_fp32", "eager"))
-    fa.show.ladder(ladder, title="From naive attention to FlashAttention-2 and past it").save(CHART)
+    fa.show.ladder(ladder, title="From naive attention, past FlashAttention-2 and cuDNN").save(CHART)
 
 
 if __name__ == "__main__":

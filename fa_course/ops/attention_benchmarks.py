@@ -80,7 +80,12 @@ GPT2, VIT = Case((8, 12, 1024, 64), CAUSAL | MODEL), Case((64, 12, 197, 64), MOD
 WINDOWS = [Case((1, 16, 16384, 128), options) for options in (CAUSAL, CAUSAL | {"window": 1024})]
 
 BENCHMARKS = (
-    Benchmark("ladder", [MAIN], (*FP32_LADDER, "flash_v1", "masked_fp32", *FP16_LADDER), (*FLASH, "sdpa", "eager")),
+    Benchmark(
+        "ladder",
+        [MAIN],
+        (*FP32_LADDER, "flash_v1", "masked_fp32", *FP16_LADDER, *HOPPER_LADDER[1:]),
+        (*FLASH, "sdpa", "eager"),
+    ),
     Benchmark(
         "length", [Case((4, 8, n, 64)) for n in (128, 256, 512, 1024, 2048, 4096)], FP32_LADDER, ("sdpa", "eager")
     ),

@@ -24,6 +24,13 @@ def against_cudnn() -> Iterator[Measurement]:
     return _duels("cudnn", heats)
 
 
+def against_flash() -> Iterator[Measurement]:
+    """The best step that needs no Hopper instruction, on the grid."""
+    problems = [(shape, {"causal": causal}) for causal in (False, True) for shape in PAPER_GRID]
+    heats = (select("attention", "tuned", shape, None, "sdpa_flash", "fp16", options)[0] for shape, options in problems)
+    return _duels("flash", heats)
+
+
 def against_cublas() -> Iterator[Measurement]:
     return _duels("cublas", select("matmul", AUTO, (4096, 4096, 4096), None, "cublas", "fp16"))
 

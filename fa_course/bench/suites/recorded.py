@@ -27,7 +27,7 @@ GPT2 = "gpt2"  # the demonstration that times a whole model
 TRAINING = "training"  # the one that trains a model
 RAGGED = "ragged"  # the one that times attention at two lengths
 # Those that time a ladder against one peer:
-DUELS = {"cudnn": "attention", "models": "attention", "cublas": "matmul", "backward": "attention_backward"}
+DUELS = dict(cudnn="attention", flash="attention", models="attention", cublas="matmul", backward="attention_backward")
 NOT_RECORDED = "not recorded, and there is no GPU to measure it on"
 
 Subject = tuple[str, str]  # a ladder and a step, or (DEMOS, "") for the demonstrations' own kernels
