@@ -40,7 +40,7 @@ def timing_demo(name: str, *, fresh: bool = False) -> Results:
     - "float64": one arithmetic kernel in "float32", and in "float64" by accident.
     - "ragged": fp16 attention and its peers at n = 4000 and 4096, taking turns in the same rounds.
     - "cudnn", "cublas" and "models": "auto" against one peer alone, on the grid of shapes, on a large product, and on
-      real models' calls. "flash" and "backward": the same for "tuned", and for the backward pass's "tensor_cores" and "hopper".
+      real models' calls. "flash" is the same for "tuned", and "backward" for the backward pass's two fast steps.
     - "gpt2": a random model of distilgpt2's size on "eager", "sdpa", "fa_course" and "no_attention".
     - "training": a step of a small GPT's training on "sdpa", "eager" and "fa_course", with `losses` and peak memory.
     """
