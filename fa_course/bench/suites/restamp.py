@@ -12,6 +12,7 @@ import sys
 import tarfile
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -165,8 +166,9 @@ def _compare(records: list[Record], tree: Path, commit: str, say: Callable[[str]
             kernels |= {pairs[number] for number in to_compile[job]}
     if new:
         say(f"Comparing {len(new)} cases with commit {commit}: {len(kernels)} kernels differ in source or flags.")
-    old |= _probe(tree, to_compile, to_compile)
-    new |= _probe(ROOT, to_compile, to_compile)
+    with ThreadPoolExecutor() as pool:
+        before, after = pool.map(lambda side: _probe(side, to_compile, to_compile), (tree, ROOT))
+    old, new = old | before, new | after
     return {record: _change(old[record.job], new[record.job]) for record in records}
 
 

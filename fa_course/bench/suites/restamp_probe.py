@@ -71,7 +71,9 @@ def compiler_that_echoes() -> Iterator[None]:
 
     def linker(*objects: Any, options: Any) -> Any:
         asked = [bytes(one.code) for one in objects], options
-        return SimpleNamespace(link=lambda target: SimpleNamespace(code=repr((asked, target)).encode()))
+        return SimpleNamespace(
+            link=lambda target: SimpleNamespace(code=repr((asked, target)).encode()), get_info_log=str
+        )
 
     with empty_cache(), mock.patch("numba.cuda.compile_all", compile_all), mock.patch("cuda.core.Linker", linker):
         yield
