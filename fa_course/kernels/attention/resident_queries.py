@@ -71,9 +71,9 @@ def kernel(head_dim: int = 64, keys_per_tile: int = 64, split: int = 1) -> Kerne
         cuda.syncthreads()  # Q is complete
         keep_queries(queries)
 
-        first_key, now, other = last_start, uint32(0), uint32(1)
+        first_key, now = last_start, uint32(0)  # `now` is the buffer of this turn's tile
         while first_key >= plain_keys:  # at the edge, or on the diagonal
-            next_key = int32(first_key - keys_per_tile)
+            next_key, other = int32(first_key - keys_per_tile), uint32(now ^ 1)
             wait_copies(0)
             cuda.syncthreads()  # this K and V are complete, and everyone is done with the other two buffers
             if next_key >= 0:
@@ -84,10 +84,10 @@ def kernel(head_dim: int = 64, keys_per_tile: int = 64, split: int = 1) -> Kerne
             update_maxima(s_reg, row_max, row_sum, o_reg, scale_log2)
             make_weights(s_reg, row_max, row_sum, scale_log2)
             add_weighted_values(o_reg, s_reg, v_shared[now])
-            first_key, now, other = next_key, other, now
+            first_key, now = next_key, other
 
         while first_key >= 0:  # nothing to hide, and no edge to test for
-            next_key = int32(first_key - keys_per_tile)
+            next_key, other = int32(first_key - keys_per_tile), uint32(now ^ 1)
             wait_copies(0)
             cuda.syncthreads()  # as above
             next_k = Fetch(k_shared[other], k_head, max(next_key, int32(0)))  # after tile 0 comes tile 0 again
@@ -96,7 +96,7 @@ def kernel(head_dim: int = 64, keys_per_tile: int = 64, split: int = 1) -> Kerne
             update_maxima(s_reg, row_max, row_sum, o_reg, scale_log2)
             make_weights(s_reg, row_max, row_sum, scale_log2)
             add_weighted_values(o_reg, s_reg, v_shared[now])
-            first_key, now, other = next_key, other, now
+            first_key, now = next_key, other
 
         wait_copies(0)
         store_output(out_head, first_row + warp_row, o_reg, row_sum)

@@ -37,7 +37,7 @@ from fa_course.kernels.attention.parts.half_tiles import (
     tile_width,
 )
 from fa_course.kernels.attention.parts.quick_scores import Fetch, Queries, keep_queries, score_and_fetch, score_whole
-from fa_course.kernels.attention.parts.quick_softmax import careful_weights, scale_for_bets, try_beside_values
+from fa_course.kernels.attention.parts.quick_softmax import careful_weights, maxima_are_usable, try_beside_values
 from fa_course.kernels.attention.parts.saved_tiles import saved_settings as saved_settings
 from fa_course.kernels.attention.parts.tile_choices import H100, Tiles, shipped_tiles
 from fa_course.kernels.attention.parts.tile_order import find_tiles, hide_if_crossed
@@ -105,9 +105,9 @@ def kernel(head_dim: int = 64, tiles: Tiles = H100[64]) -> Kernel:
         cuda.syncthreads()  # Q is complete
         keep_queries(queries)
 
-        first_key, now, other = last_start, uint32(0), uint32(1)
+        first_key, now = last_start, uint32(0)  # `now` is the buffer of this turn's tile
         while first_key >= plain_keys:  # at the edge, or on the diagonal
-            next_key = int32(first_key - keys_per_tile)
+            next_key, other = int32(first_key - keys_per_tile), uint32(now ^ 1)
             wait_copies(0)
             cuda.syncthreads()  # this K and the last V are complete, and everyone is done with the other two buffers
             if next_key >= 0:
@@ -119,26 +119,26 @@ def kernel(head_dim: int = 64, tiles: Tiles = H100[64]) -> Kernel:
                 score_whole(s_reg, queries, k_shared[now])
                 hide_if_crossed(s_reg, n_keys - first_key, diagonal - first_key)
                 careful_weights(p_reg, s_reg, row_max, row_sum, o_reg, scale_log2)
-            first_key, now, other = next_key, other, now
+            first_key, now = next_key, other
 
-        bet_scale = scale_for_bets(row_max, scale_log2)
+        usable = maxima_are_usable(row_max, scale_log2)
         while first_key >= 0:  # nothing to hide, and no edge to test for
-            next_key = int32(first_key - keys_per_tile)
+            next_key, other = int32(first_key - keys_per_tile), uint32(now ^ 1)
             wait_copies(0)
             cuda.syncthreads()  # as above
             next_k = Fetch(k_shared[other], k_head, max(next_key, int32(0)))  # after tile 0 comes tile 0 again
             next_v = Fetch(v_shared[now], v_head, first_key)
             score_and_fetch(s_reg, queries, k_shared[now], next_k, next_v, threads)
-            if not try_beside_values(p_reg, s_reg, row_max, row_sum, bet_scale, o_reg, v_shared[other]):
+            if not try_beside_values(p_reg, s_reg, row_max, row_sum, scale_log2, o_reg, v_shared[other], usable):
                 score_whole(s_reg, queries, k_shared[now])  # the bet is lost: start this tile again
                 careful_weights(p_reg, s_reg, row_max, row_sum, o_reg, scale_log2)
-                bet_scale = scale_for_bets(row_max, scale_log2)
-            first_key, now, other = next_key, other, now
+                usable = maxima_are_usable(row_max, scale_log2)
+            first_key, now = next_key, other
 
         wait_copies(0)
         cuda.syncthreads()  # the last V is complete
         if warp_keys > 0:
-            multiply_values(o_reg, p_reg, v_shared[other])
+            multiply_values(o_reg, p_reg, v_shared[now ^ 1])
         if head_dim % VECTOR == 0:
             o_shared = view(q_shared, (warp_row, 0), (rows_per_warp, width))  # the warp is done with its queries
             store_through_shared(out_head, first_row + warp_row, o_reg, row_sum, o_shared)

@@ -19,7 +19,6 @@ from fa_course.kernels.common.warp import ALL_LANES
 
 LARGEST_SUM = np.float32(2**14)  # float16 ends at 65504
 LARGEST_SHIFT = np.float32(1024)  # up to here, rounding `row_max * scale_log2` changes a weight by under 1e-4
-NO_BET = np.float32(np.nan)  # as a scale, it makes sums that fail every comparison
 
 
 @cuda.jit(device=True, forceinline=True)
@@ -29,12 +28,6 @@ def maxima_are_usable(row_max: Array, scale_log2: float) -> bool:
     for i in unroll(range(row_max.shape[0])):
         largest = max(largest, max(abs(row_max[i, 0]), abs(row_max[i, 1])))
     return cuda.all_sync(ALL_LANES, largest * scale_log2 < LARGEST_SHIFT)
-
-
-@cuda.jit(device=True, forceinline=True)
-def scale_for_bets(row_max: Array, scale_log2: float) -> float:
-    """The scale to bet with. With maxima that are not usable it loses every bet, so the loop needs no test for them."""
-    return scale_log2 if maxima_are_usable(row_max, scale_log2) else NO_BET
 
 
 @cuda.jit(device=True, forceinline=True)
@@ -51,13 +44,21 @@ def guess_weights(p_reg: Array, s_reg: Array, j: int, row_max: Array, sums: Arra
 
 @cuda.jit(device=True, forceinline=True)
 def try_beside_values(
-    p_reg: Array, s_reg: Array, row_max: Array, row_sum: Array, scale_log2: float, o_reg: Array, v_shared: Array
+    p_reg: Array,
+    s_reg: Array,
+    row_max: Array,
+    row_sum: Array,
+    scale_log2: float,
+    o_reg: Array,
+    v_shared: Array,
+    usable: bool = True,
 ) -> bool:
     """Add the last tile's weighted values to the output while making this tile's weights. Returns whether those fit."""
     sums = cuda.local.array((MOST_DOWN, 2), float32)
     for key in unroll(range(p_reg.shape[1])):
         multiply_keys(o_reg, p_reg, v_shared, key)
         guess_weights(p_reg, s_reg, key, row_max, sums, scale_log2)
+    sums[0, 0] = sums[0, 0] if usable else LARGEST_SUM  # without usable maxima the bet is lost, with no branch
     return accept_sums(row_sum, sums)
 
 
