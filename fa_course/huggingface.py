@@ -11,6 +11,7 @@ from typing import Any
 
 from fa_course import huggingface_families as families
 from fa_course import huggingface_masks as masks
+from fa_course import huggingface_repeats as repeats
 from fa_course.huggingface_masks import Window, read_mask
 from fa_course.kernels.step import Step
 from fa_course.ops.attention import ATTENTION, attention
@@ -121,10 +122,15 @@ def _in_one_call(q: Any, k: Any, v: Any, mask: Any, bias: Any, causal: bool, ste
         options["attn_mask"] = bias
     if step is not None or is_followed(q, k, v):  # a step has its own precision, and autograd cannot follow `out`
         return attention(q, k, v, step=step, **options).to(v.dtype).transpose(1, 2).contiguous()
-    if nq == 1:  # one token's layout is any layout
-        return attention(q, k, v, **options).transpose(1, 2)
+    kind = None
+    if mask is None and bias is None and q.is_cuda and v.numel() and q.numel():
+        kind = repeats.kind_of(q, k, v, *options.values())
+        if repeat := repeats.known.get(kind):
+            return repeat(q, k, v)
     out = v.new_empty(batch, nq, heads, v.shape[3])
     attention(q, k, v, out=out.transpose(1, 2), **options)
+    if kind:
+        repeats.remember(kind, q, k, v, out, options)
     return out
 
 

@@ -1,6 +1,7 @@
 """Hugging Face models on the course's attention, against the same models on stock attention."""
 
 import copy
+import ctypes
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -11,12 +12,14 @@ import pytest
 
 import fa_course as fa
 from fa_course import huggingface, huggingface_masks
+from fa_course import huggingface_repeats as repeats
 from fa_course.bench import Environment
 from fa_course.bench.demos import gpt2
 from fa_course.bench.suites import recorded
 from fa_course.bench.timing import contenders, peaks, stopwatch
 from fa_course.ops.attention import ATTENTION
 from fa_course.ops.prepare import prepare
+from fa_course.runtime import Plan, emulate, interop
 from fa_course.runtime.layout import spec_of
 
 MODEL = "distilbert/distilgpt2"
@@ -519,6 +522,36 @@ def by_reference(torch, *qkv, step=None, out=None, **options):
     return result if out is None else out.copy_(result)
 
 
+@pytest.mark.parametrize(("nq", "nk", "options"), [(1, 300, {}), (9, 9, {"causal": True, "query_offset": 0})])
+def test_a_repeated_call_finds_new_tensors_by_their_addresses(torch, monkeypatch, nq, nk, options):
+    """The launches run on the emulator, on the host's memory at the addresses that a GPU would be given."""
+
+    def queue(plan, memory, stream):
+        specs = {**plan.inputs, **plan.outputs, **dict(enumerate(plan.workspace))}
+        found = {}
+        for region, spec in specs.items():
+            data = (ctypes.c_char * (3 * spec.nbytes)).from_address(memory[region].pointer)
+            found[region] = np.ndarray(spec.shape, spec.dtype, data, 0, spec.strides)
+        emulate(plan.bind(memory | found))
+
+    def tensors(seed):
+        qkv = torch.randn(2, nk, 3, 2, 16, generator=torch.Generator().manual_seed(seed)).half()
+        q, k, v = qkv.permute(2, 0, 3, 1, 4)
+        return q[:, :, :nq], k, v
+
+    monkeypatch.setattr(repeats, "gpu_device", lambda _: fa.hardware.EMULATED)
+    monkeypatch.setattr(repeats, "spec_of", lambda array: spec_of(array)._replace(on_host=False))
+    monkeypatch.setattr(repeats, "known", {})
+    monkeypatch.setattr(interop, "stream_of", lambda _: 0)
+    monkeypatch.setattr(Plan, "queue", queue)
+    first, later = tensors(0), tensors(1)
+    repeats.remember(repeats.kind_of(*first), *first, torch.empty(2, nq, 2, 16).half(), options)
+    repeat = repeats.known[repeats.kind_of(*later)]
+    assert bool(repeat.starts) == (nq == 1)
+    assert_close(repeat(*later).transpose(1, 2), by_reference(torch, *later, **options), 1e-3)
+    assert repeats.kind_of(later[0], later[1].contiguous(), later[2]) not in repeats.known
+
+
 @pytest.fixture
 def pretend_gpu(tiny, torch, monkeypatch):
     """The demonstration on a small model on the CPU, with a clock that says 1 ms."""
@@ -569,7 +602,7 @@ def test_full_size_logits_on_the_gpu(full_size, torch, calls, precision):
     ids = torch.randint(50257, (2, 1000), generator=torch.Generator().manual_seed(0)).cuda()
     model = full_size if precision == "fp32" else copy.deepcopy(full_size).half()
     assert_close(*both(model, lambda m: m(ids).logits[:, ::37]), tolerance=gpt2.TOLERANCE[precision])
-    assert calls == [(12, 12, 1000, 1000)] * 6
+    assert calls == [(12, 12, 1000, 1000)]  # the other layers repeat its launches
 
 
 @pytest.mark.gpu

@@ -25,7 +25,10 @@ TOLERANCES = {"fp32": Tolerance(1e-5, 1e-4), "fp16": Tolerance(1e-3, 4e-3), "bf1
 # With no `step`, a call gets the first of these that takes it and can run on the device. The last takes every call.
 # A step's file may narrow that down with `worthwhile(shapes, device)`. WIDE stands for `wide_choice`'s pick.
 WIDE = "wide"
-CANDIDATES = ("split_keys", "split_keys_fp32", "hopper", "tuned", WIDE, "general", "masked_fp32", "general_fp32")
+CANDIDATES = (
+    "split_keys", "split_keys_fp32", "hopper", "tuned", WIDE, "general", "tensor_cores_fp32", "masked_fp32",
+    "general_fp32",
+)  # fmt: skip
 
 
 def attention(

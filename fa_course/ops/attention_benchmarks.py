@@ -77,6 +77,7 @@ SDPA, MODEL = (*FLASH, "sdpa"), {"layout": "model"}
 DECODE = [Case((batch, 32, 8, 1, n, 128)) for batch, n in ((1, 8192), (1, 65536), (32, 4096))]
 LLAMA = Case((2, 32, 8, 4096, 4096, 128), CAUSAL | MODEL)
 GPT2, VIT = Case((8, 12, 1024, 64), CAUSAL | MODEL), Case((64, 12, 197, 64), MODEL)
+WIDE_FP32 = Case((8, 8, 1024, 128))
 WINDOWS = [Case((1, 16, 16384, 128), options) for options in (CAUSAL, CAUSAL | {"window": 1024})]
 
 BENCHMARKS = (
@@ -135,6 +136,6 @@ BENCHMARKS = (
     Benchmark("decode", DECODE, ("general", "split_keys_fp32", "split_keys", AUTO), SDPA, "fp16"),
     Benchmark("models", [LLAMA, GPT2, VIT], ("tuned", "general", AUTO), SDPA, "fp16"),
     Benchmark("models_bf16", [LLAMA], ("general", AUTO), SDPA, "bf16"),
-    Benchmark("models_fp32", [Case((8, 8, 1024, 128))], ("masked_fp32", "general_fp32", AUTO), ("sdpa",), "fp32"),
+    Benchmark("models_fp32", [WIDE_FP32], ("general_fp32", "tensor_cores_fp32", AUTO), ("sdpa",), "fp32"),
     Benchmark("window", WINDOWS, ("general", AUTO), (), "fp16"),
 )

@@ -94,3 +94,8 @@ def test_options_in_combination_on_tensor_cores(any_backend, seed, precision):
 def test_options_in_combination_when_decoding(any_backend, seed, precision):
     step = "split_keys_fp32" if precision == "fp32" else "split_keys"
     assert_right(*random_call(seed, precision, (1, 3, 40)[seed // 2 % 3], 700), precision, step)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_options_in_combination_on_float32_in_pieces(any_backend, seed):
+    assert_right(*random_call(seed, "fp32", head_sizes=[(24, 40)]), "fp32", "tensor_cores_fp32")

@@ -225,7 +225,7 @@ def _try(operation: Operation, heat: Heat, entry: Entry, workload: Workload) -> 
 def _about(operation: Operation, entry: Entry, step: Step) -> dict[str, Any]:
     automatic = entry.name == AUTO
     # A step that takes both precisions is free to use tensor cores in fp16, as a peer is.
-    tensor_cores = entry.precision != "fp32" and ("tensor_cores" in step.features or len(step.precisions) > 1)
+    tensor_cores = "tensor_cores" in step.features or (entry.precision != "fp32" and len(step.precisions) > 1)
     return {
         "step": step.name,
         "label": f"{AUTO} ({step.name})" if automatic else step.name,

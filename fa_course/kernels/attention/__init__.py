@@ -61,6 +61,8 @@ STEPS = ladder(
          takes=ANY_SHAPE),
     Step("general", 37, "strides, bfloat16 and every mask", "masked", PIPELINED, HALVES, "general_fp32",
          requires=IN_REGISTERS, takes=ANY_SHAPE),
+    Step("tensor_cores_fp32", 36, "a float32 as three bfloat16", "general_fp32", VECTORS, ("fp32",), "general_fp32",
+         requires=IN_REGISTERS, takes=ANY_SHAPE),
     Step("split_keys_fp32", 38, "split the keys, without tensor cores", "general_fp32", PIPELINED, EVERY_PRECISION,
          takes=ANY_SHAPE),
     Step("split_keys", 38, "a few queries: split the keys, and merge", "general", PIPELINED, HALVES, "split_keys_fp32",

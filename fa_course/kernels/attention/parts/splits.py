@@ -44,7 +44,8 @@ def count_splits(blocks: int, wanted: int, k: Array, n_queries: int, call: Optio
     splits = round(wanted / blocks)
     if call.key_lengths is not None and len(k) > 1 and blocks < UNEVEN * wanted:
         splits = max(splits, UNEVEN)
-    return max(1, min(splits, n_seen // least_keys))
+    splits = max(1, min(splits, n_seen // least_keys))
+    return splits - splits % WARP if splits > WARP else splits  # the merge takes a warp's worth at a time
 
 
 @cache
