@@ -530,7 +530,7 @@ def test_a_repeated_call_finds_new_tensors_by_their_addresses(torch, monkeypatch
         specs = {**plan.inputs, **plan.outputs, **dict(enumerate(plan.workspace))}
         found = {}
         for region, spec in specs.items():
-            data = (ctypes.c_char * (3 * spec.nbytes)).from_address(memory[region].pointer)
+            data = (ctypes.c_char * 2**20).from_address(memory[region].pointer)
             found[region] = np.ndarray(spec.shape, spec.dtype, data, 0, spec.strides)
         emulate(plan.bind(memory | found))
 
@@ -559,7 +559,6 @@ def pretend_gpu(tiny, torch, monkeypatch):
     monkeypatch.setattr(gpt2, "random_model", lambda: model)
     monkeypatch.setattr(gpt2, "CASES", (((2, 9), "fp32", False), ((1, 9), "fp16", True)))
     monkeypatch.setattr(gpt2, "ROUND_MS", 1.0)
-    monkeypatch.setattr(gpt2, "pick", lambda *_: fa.step("attention", "masked_fp32"))
     monkeypatch.setattr(contenders, "torch_ready", torch.no_grad)
     monkeypatch.setattr(peaks, "environment", lambda: Environment("Pretend", "2026-01-01T00:00:00Z"))
     monkeypatch.setattr(peaks, "measure_ceilings", lambda: None)

@@ -12,7 +12,8 @@ from .llvm import types
 
 ROUNDING = """
 #include <cuda_bf16.h>
-extern "C" __device__ int fa_round(__nv_bfloat16* to, float a) { *to = __float2bfloat16_rn(a); return 0; }
+extern "C" __device__ int fa_round_pair(__nv_bfloat162* to, float a, float b) {
+  *to = __floats2bfloat162_rn(a, b); return 0; }
 """
 PRODUCT = """
 extern "C" __device__ int fa_mma_bf16(int*, float* acc, int* a, int* b) {
@@ -20,7 +21,7 @@ extern "C" __device__ int fa_mma_bf16(int*, float* acc, int* a, int* b) {
 """
 
 
-_round = declare(c_source(ROUNDING), "fa_round", types.uint16(types.float32))
+_round_pair = declare(c_source(ROUNDING), "fa_round_pair", types.uint32(types.float32, types.float32))
 _mma = declare(c_source(PRODUCT), "fa_mma_bf16", types.int32(types.voidptr, types.voidptr, types.voidptr))
 
 
@@ -30,9 +31,8 @@ def is_bfloat16(kind: Any) -> bool:
 
 def rounded_pair(context: Any, builder: Any, dtype: Any, first: Any, second: Any) -> Any:
     """Two float32 values, rounded to the 16-bit float `dtype` and packed into one word."""
-    if is_bfloat16(dtype):  # the assembler joins the two; given a pair, that of CUDA 13.0 serializes `wgmma`
-        rounded = [context.get_function(_round, _round.sig)(builder, [value]) for value in (first, second)]
-        return builder.bitcast(llvm.vector(builder, rounded), llvm.I32)
+    if is_bfloat16(dtype):
+        return context.get_function(_round_pair, _round_pair.sig)(builder, [first, second])
     return llvm.half_pair(builder, first, second)
 
 

@@ -64,7 +64,8 @@ def test_it_fits_a_t4(step):
     with warnings.catch_warnings(record=True, action="always", category=fa.FallbackWarning) as caught:
         result, _ = dispatch.trace_call(operation, step.name, inputs, PROFILES["sm_75"], **case.options)
     assert_right(operation, case, step.precision, inputs, result)
-    assert bool(caught) == ("hopper" in step.requires or label(step) == "matmul.async_pipeline")
+    too_big = ("matmul.async_pipeline", "attention.tensor_cores_fp32")
+    assert bool(caught) == ("hopper" in step.requires or label(step) in too_big)
 
 
 @pytest.mark.compiler

@@ -9,12 +9,12 @@ from typing import Any
 
 from fa_course import huggingface, ops
 from fa_course.bench import timing
-from fa_course.bench.results.rows import Measurement, Shape
+from fa_course.bench.results.rows import Measurement
 from fa_course.bench.suites.recorded import GPT2
 from fa_course.bench.timing import contenders, peaks, stopwatch
 from fa_course.fingerprint import fingerprint
 from fa_course.hardware import default_device
-from fa_course.ops.dispatch import pick
+from fa_course.ops.prepare import prepare_case
 
 LAYERS = 6  # GPT-2 with half of its layers is the size of distilgpt2
 HEADS, HEAD_DIM = 12, 64  # as in GPT2Config
@@ -88,7 +88,7 @@ def _measure_case(original: Any, blank: Measurement) -> list[Measurement]:
         watches.append(partial(_elapsed_ms, model, name, run))
         watches[-1](1)  # libraries choose their kernels on first use
     times = timing.time_rounds(watches, round_ms=ROUND_MS)
-    return [_with_step(replace(row, rounds=rounds), model.config) for row, rounds in zip(rows, times, strict=True)]
+    return [_with_step(replace(row, rounds=rounds)) for row, rounds in zip(rows, times, strict=True)]
 
 
 def _forward(model: Any, name: str, tokens: Any, cached: bool) -> Callable[[], Any]:
@@ -120,13 +120,12 @@ def attention_case(row: Measurement) -> ops.Case:
     batch, tokens = row.shape
     if row.options.get("kv_cache"):
         return ops.Case((batch, HEADS, 1, tokens, HEAD_DIM))
-    return ops.Case((batch, HEADS, tokens, HEAD_DIM), {"causal": True})
+    return ops.Case((batch, HEADS, tokens, HEAD_DIM), {"causal": True, "layout": "model"})
 
 
-def _with_step(row: Measurement, config: Any) -> Measurement:
+def _with_step(row: Measurement) -> Measurement:
     """Name the kernel that ran, so that the row goes stale when that kernel changes."""
     if row.name != huggingface.NAME:
         return row
-    shape: Shape = (row.shape[0], config.n_head, row.shape[1], config.n_embd // config.n_head)
-    step = pick(ops.operation("attention"), None, row.precision, [shape] * 3, {"causal": True}, default_device(), 0)
+    step = prepare_case(ops.operation("attention"), ops.AUTO, attention_case(row), row.precision, default_device()).step
     return replace(row, step=step.name, label=f"{row.label} ({step.name})", code_hash=fingerprint(step))

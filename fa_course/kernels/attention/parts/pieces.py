@@ -20,7 +20,7 @@ from fa_course.hardware import (
 )
 from fa_course.kernels.attention.parts.fragments import ELEMENTS, WORDS, clear, keep
 from fa_course.kernels.attention.parts.half_tiles import FRAGMENT, PADDING
-from fa_course.kernels.common.constants import ZERO
+from fa_course.kernels.common.constants import MINUS_INFINITY, ZERO
 
 PIECES = 3
 THREADS = 256
@@ -29,10 +29,14 @@ KEY_FRAGMENTS = 4  # in a tile, at most
 
 
 @cuda.jit(device=True, forceinline=True)
-def take_piece(piece: Array, rest: Array) -> None:
-    """Move the leading 8 bits of each of 8 numbers from `rest` to `piece`."""
+def take_piece(piece: Array, rest: Array, p: int) -> None:
+    """Move piece `p` of each of 8 numbers, which is their leading 8 bits, from `rest` to `piece`.
+
+    An infinity waits for the last piece. That meets only the other number's first, and so no piece of zero.
+    """
     for e in unroll(range(ELEMENTS)):
-        piece[e] = uint32(float32(rest[e]).view(uint32) & 0xFFFF0000).view(float32)
+        leading = uint32(float32(rest[e]).view(uint32) & 0xFFFF0000).view(float32)
+        piece[e] = rest[e] if p == PIECES - 1 else leading if abs(rest[e]) < -MINUS_INFINITY else ZERO
         rest[e] -= piece[e]
 
 
@@ -67,7 +71,7 @@ def stash_pieces(tile: Array, next_reg: Array) -> None:
     for turn in unroll(range(turns_for(tile))):
         row, column = my_vector(turn, tile)
         for p in unroll(range(PIECES)):
-            take_piece(piece, next_reg[turn])
+            take_piece(piece, next_reg[turn], p)
             if row < len(tile):
                 store16(tile, (row, p * width + column), piece)
 
@@ -109,7 +113,7 @@ def add_weighted_pieces(o_reg: Array, s_reg: Array, v_shared: Array) -> None:
     sums = cuda.local.array((1, 2, ELEMENTS), float32)
     for key in unroll(range(s_reg.shape[1])):
         for p in unroll(range(PIECES)):
-            take_piece(piece, s_reg[0, key])
+            take_piece(piece, s_reg[0, key], p)
             keep(p_reg[key, p], as_operand_like(piece, v_shared))
     for j in unroll(range(o_reg.shape[1])):
         clear(sums)
