@@ -39,6 +39,8 @@ def registers(body: Loop) -> int:
     change = np.zeros(len(order) + 2)
     for node, until in last.items():
         words = 1 if node.op == "part" else 0 if node.op in PRODUCTS else node.words
+        if node.op == "integer":  # the compiler works many indices out again, or keeps one copy for the warp
+            words /= 2
         change[born[node]] += words
         change[until] -= words
     wanted = int(change.cumsum().max()) + SPARE

@@ -83,7 +83,7 @@ class Estimate:
 
     @property
     def bottleneck(self) -> str:
-        """The highest floor of the longest launch."""
+        """The highest floor of the longest launch. Latency counts only if no resource is busy for 3/4 of it."""
         return self.longest.bottleneck
 
     @property
@@ -114,6 +114,8 @@ class Estimate:
                 rows.append([label, *bar, Cell(f"{ms:.3g}"), Cell(f"{share:.0%}" + "\xa0" * 40 * (not bars), share)])
         launch, several = self.longest, len(self.launches) > 1
         where = f" in `{launch.kernel}`, the longest of {len(self.launches)} launches" * several
+        if launch.floors[LATENCY] > launch.floors[self.bottleneck]:
+            where += ", which is also most of what the latency waits for"
         notes = [
             f"Bottleneck: {self.bottleneck}{where}. {self.advice}",
             *(f"{line.share:.0%} of it from line {line.line}: {line.source}" for line in self.lines),

@@ -122,7 +122,10 @@ class Turns:
         for _ in self._copies():
             graph.scope = self.inside
             counter = graph.effect("counter", [counter], RANGE_TURN, "int")
+            first = len(graph.scopes)
             yield Sum(graph, {counter: 1})
+            tallied = (s for s in graph.scopes[first:] if s.parent is self.inside and s.tally is not None)
+            counter.scope = next(tallied, self.inside)  # it runs as often as the turn does
         assert self.loop is not None
         graph.scope = self.loop.scope
         graph.effect("branch", [graph.effect("integer", [counter, *nodes_of([count])], 3, "bool")])

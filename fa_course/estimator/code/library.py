@@ -15,7 +15,7 @@ from .arrays import Cells, Index, Memories, Ref
 from .control import Control
 from .graph import translated_line
 from .hopper import Hopper
-from .values import Real, Sum, Symbol, binary, dtype_of, kind_of, nodes_of, operation, symbol
+from .values import Real, Sum, Symbol, binary, bounds_of, dtype_of, kind_of, nodes_of, operation, symbol
 
 INTEGER_NAMES = {
     "and_": "and", "or_": "or", "floor_divide": "floordiv", "floor_divide_unsigned": "floordiv", "remainder": "mod",
@@ -114,6 +114,8 @@ class Library:
             for size in args[1][:0:-1]:
                 number, index = number // size, (number % size, *index)
             return (number, *index)[: len(args[1])]
+        if name == "and_" and self._is_signed_remainder(*args):
+            return first % (args[1] + 1)
         if name == "logical_not":
             return -first
         if name == "as_int":
@@ -150,6 +152,10 @@ class Library:
 
     def _source(self) -> str:
         return self.program.source_line(*self.program.lines[translated_line() - 1][1])
+
+    def _is_signed_remainder(self, value: Any, mask: Any) -> bool:
+        """The emulator makes a mask of `x % 32`. The compiler cannot, and so does not learn the result's range."""
+        return type(mask) is int and 0 < mask < 2**16 and bounds_of(value)[0] < 0 and "%" in self._source()
 
     def _small(self, value: Sum, most: int) -> Sum:
         value.register().bounds = 0, most
