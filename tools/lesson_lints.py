@@ -16,12 +16,6 @@ from nbformat import NotebookNode
 import fa_course as fa
 from fa_course.paths import notebooks_dir
 
-CHECKED_TAG = "checked"  # on a lesson's first cell
-
-
-def is_checked(notebook: NotebookNode) -> bool:
-    return try_it.tagged(notebook.cells[0], CHECKED_TAG)
-
 
 def code_cells(notebook: NotebookNode) -> dict[int, str]:
     return {number: cell.source for number, cell in enumerate(notebook.cells) if cell.cell_type == "code"}

@@ -142,9 +142,7 @@ def run_lesson(path: Path) -> list[str]:
     except (CellExecutionError, CellTimeoutError, DeadKernelError) as error:
         return [*faults, re.sub(r"\x1b\[[0-9;]*m", "", str(error))]
     save(notebook, path)
-    if lesson_lints.is_checked(notebook):
-        faults += lesson_lints.faults(notebook, path)
-    return faults + find_faults(notebook)
+    return faults + lesson_lints.faults(notebook, path) + find_faults(notebook)
 
 
 def cpu_seconds() -> float:

@@ -248,4 +248,4 @@ def attention_map(
             else:
                 axis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
     canvas.colorbar(image, ax=axes, label=label, shrink=0.7, aspect=28, pad=0.02)
-    return Picture(canvas, f"{title}: a grid of queries by keys, darker where the {label} is larger.").show()
+    return Picture(canvas, f"{title}: a grid of queries by keys, coloured by the {label}.").show()

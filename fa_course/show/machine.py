@@ -50,7 +50,7 @@ def _multiprocessor(ax: Axes, left: float, number: int, fill: Callable[[str], st
     ax.text(left + COLUMN / 2, 4.3, f"multiprocessor {number}", weight="bold", ha="center", va="center")
     inner, half = COLUMN - 2, (COLUMN - 3) / 2
     _box(ax, (left + 1, 7, inner, 5), "none", "arithmetic units")
-    _box(ax, (left + 1, 13, inner, 7), fill("registers"), "registers: 256 KiB\neach thread has its own")
+    _box(ax, (left + 1, 13, inner, 7), fill("registers"), "registers: 256 KiB,\ndealt out to the threads")
     _box(ax, (left + 1, 21, half, 6.5), fill("caches"), "L1\ncache")
     _box(ax, (left + 2 + half, 21, half, 6.5), fill("shared"), "shared\nmemory")
     ax.text(left + COLUMN / 2, 29.6, "256 KiB between them", size=8, color=MUTED, ha="center", va="center")

@@ -47,7 +47,7 @@ def step_name(results: Results, step: Step | str | None) -> str | None:
     known = list(dict.fromkeys(row.name for row in (*results, *results.missing)))
     if getattr(step, "own", False) and f"{name}{YOURS}" in known:
         return f"{name}{YOURS}"
-    if name is not None and name not in known:
+    if name is not None and known and name not in known:
         raise ValueError(f"step is {name!r}, and these results have no such row: use one of {', '.join(known)}")
     return name
 

@@ -1,4 +1,4 @@
-"""The lessons whose first cell has the tag `checked` stand up to a learner's edits. See docs/writing-lessons.md."""
+"""Every lesson stands up to a learner's edits. See docs/writing-lessons.md."""
 
 import lesson_edits
 import lesson_lints
@@ -8,7 +8,6 @@ import pytest
 from fa_course.paths import notebooks_dir
 
 NOTEBOOKS = {path: nbformat.read(path, as_version=4) for path in sorted(notebooks_dir().glob("*.ipynb"))}
-CHECKED = [path for path, notebook in NOTEBOOKS.items() if lesson_lints.is_checked(notebook)]
 
 
 def check_lints(self):
@@ -24,11 +23,11 @@ def check_edits(self):
 
 
 # A class for each lesson, because xdist's `loadscope` would give one worker the whole of a parametrized test.
-for lesson in CHECKED:
+for lesson in NOTEBOOKS:
     members = {"path": lesson, "test_lints": check_lints, "test_edits_and_reruns": check_edits}
     globals()[f"Test_{lesson.stem}"] = type(f"Test_{lesson.stem}", (), members)
 
 
 @pytest.mark.parametrize("file", sorted(lesson_edits.EDITS.glob("*.toml")), ids=lambda file: file.stem)
-def test_declared_edits_belong_to_a_checked_lesson(file):
-    assert file.stem in [path.stem for path in CHECKED]
+def test_declared_edits_belong_to_a_lesson(file):
+    assert file.stem in [path.stem for path in NOTEBOOKS]
