@@ -133,6 +133,7 @@ BENCHMARKS = (
     Benchmark("wide", [WIDE], (*WIDE_LADDER, "unfused"), ("sdpa", "eager"), "fp32"),
     Benchmark("wide_fp16", [WIDE], ("wide_tensor_cores", "unfused"), ("sdpa", "eager"), "fp16"),
     Benchmark("cross_attention", PERCEIVER_GRID, (*WIDE_LADDER, AUTO), ("sdpa",), "fp32"),
+    Benchmark("cross_unfused", [Case((16, 1, 64, 784, 768))], ("wide_vectorized", "unfused"), (), "fp32"),
     Benchmark("decode", DECODE, ("general", "split_keys_fp32", "split_keys", AUTO), SDPA, "fp16"),
     Benchmark("models", [LLAMA, GPT2, VIT], ("tuned", "general", AUTO), SDPA, "fp16"),
     Benchmark("models_bf16", [LLAMA], ("general", AUTO), SDPA, "bf16"),
