@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 import fa_course as fa
 from fa_course import ops
 from fa_course.bench import Ceilings, Environment, Measurement, Results
-from fa_course.bench.suites import recorded
+from fa_course.bench.suites import estimated, recorded
 from fa_course.bench.suites.selection import select, standard_heats
 from fa_course.cli import app
 from fa_course.fingerprint import fingerprint
@@ -81,11 +81,19 @@ def test_what_is_left_open_follows_the_named_benchmarks(data):
     assert fa.benchmark("attention", "naive", name="length").names == ["naive"]
 
 
-def test_an_unrecorded_shape_gets_a_message_and_no_time(data, capsys):
+@pytest.fixture
+def no_estimates(monkeypatch):
+    def refuse(heat, entry):
+        raise fa.CannotEstimate("a loop runs for too long")
+
+    monkeypatch.setattr(estimated, "estimate_of", refuse)
+
+
+def test_a_shape_with_no_record_and_no_estimate_gets_a_message_and_no_time(data, capsys, no_estimates):
     results = fa.benchmark("attention", ["naive", "coalesced"], shape=(1, 2, 100, 64))
     printed = capsys.readouterr()
-    assert "No time was recorded for naive, coalesced at (1, 2, 100, 64)" in printed.out and not printed.err
-    assert f"naive was recorded at {SMALL}, {BIG}" in printed.out and "not recorded" in results._repr_html_()
+    assert "No time was recorded for sdpa, eager at (1, 2, 100, 64)" in printed.out and not printed.err
+    assert "sdpa was recorded at" in printed.out and "cannot be estimated: a loop" in results._repr_html_()
     figures = results["naive"].ms, results["naive"].share, results.speedup("naive", "sdpa"), results.geometric_mean()
     assert list(results) == [] and all(map(math.isnan, figures))
 
@@ -161,7 +169,7 @@ def test_the_command_prints_and_saves(data, tmp_path):
     assert "Example GPU" in bench("--load", Path(__file__).parent / "fixtures" / "results_v1.json").stdout
 
 
-def test_the_command_fails_on_an_unrecorded_shape_and_overwrites_nothing(data):
+def test_the_command_fails_with_no_record_and_no_estimate_and_overwrites_nothing(data, no_estimates):
     before = data.read_bytes()
     done = bench("attention", "naive", "--shape", "1,1,1,1", "--json", data)
     assert done.exit_code == 1 and "No time was recorded" in done.stdout and data.read_bytes() == before
