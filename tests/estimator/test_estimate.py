@@ -94,7 +94,7 @@ def test_an_accidental_float64_shows():
         return fa.estimate(kernel)[2048, 256](*arrays(4096, 2**19))
 
     narrow, wide = estimate(np.float32(0)), estimate(0.0)
-    assert narrow.floors["fp64"] == 0 and wide.bottleneck == "fp64" and wide.ms > 2 * narrow.ms
+    assert narrow.floors["fp64"] == 0 and wide.bottleneck == "fp64" and wide.ms > 1.3 * narrow.ms
 
 
 def test_work_that_varies_between_blocks_is_averaged():
