@@ -49,7 +49,8 @@ def timing_demo(name: str, *, fresh: bool = False) -> Results:
     if backend() != "gpu":
         found = recorded.read(recorded.DEMOS).filter(ladder=name)
         return found or Results(notes=(f"The demonstration {name!r} is {recorded.NOT_RECORDED}.",))
-    if problem := {recorded.GPT2: gpt2.problem, recorded.TRAINING: contenders.torch_problem}.get(name, str)():
+    needs: dict[str, Any] = {recorded.GPT2: gpt2.problem, recorded.TRAINING: contenders.torch_problem}
+    if name in needs and (problem := needs[name]()):
         return recorded.read(recorded.DEMOS).filter(ladder=name) + Results(notes=(f"Not measured, as {problem}",))
     if fresh:
         _measured.cache_clear()

@@ -22,7 +22,7 @@ ROWS = 16  # of a block
 
 
 @cuda.jit(device=True, forceinline=True)
-def share_of_dot(a: Array, b: Array, lane: int) -> float:
+def share_of_dot(a: Array, b: Array, lane: int) -> np.float32:
     """One lane's part of the dot product of two rows."""
     total, vector = ZERO, VECTOR_BYTES // a.itemsize
     if len(a) % vector != 0:  # rows do not start on 16-byte boundaries
@@ -66,7 +66,7 @@ def kernel(value_dim: int = 64) -> Kernel:
 
 
 def plan(
-    d_out: Array, out: Array, lse: Array, tile_rows: int, unit: float = 1, sums: Array | None = None,
+    d_out: Array, out: Array, lse: Array, tile_rows: int, unit: float | np.float32 = 1, sums: Array | None = None,
     d_lse: Array | None = None,
 ) -> tuple[Launch, Array, Array]:  # fmt: skip
     """The launch, and the `shift` and `delta` that it writes: float32, (batch, heads, queries in whole tiles).

@@ -50,7 +50,8 @@ def kernel(capped: bool = False) -> Kernel:
 
 def plan(d_out: Array, d_lse: Array | None, q: Array, k: Array, call: Options) -> tuple[Launch, Array, Array | None]:
     """The launch, and what it writes in place of `d_out` and `d_lse`."""
+    lse: Array = call.lse
     new_d_out, new_d_lse = scratch(q, d_out.shape), None if d_lse is None else scratch(d_lse, d_lse.shape)
-    old, new = (or_empty(array, q, call.lse.dtype.type, 3) for array in (d_lse, new_d_lse))
-    args = (d_out, q, k, call.lse, old, new_d_out, new, *option_arguments(call, q, k))
-    return Launch(kernel(call.softcap is not None), call.lse.size, WARP, 0, args), new_d_out, new_d_lse
+    old, new = (or_empty(array, q, lse.dtype.type, 3) for array in (d_lse, new_d_lse))
+    args = (d_out, q, k, lse, old, new_d_out, new, *option_arguments(call, q, k))
+    return Launch(kernel(call.softcap is not None), lse.size, WARP, 0, args), new_d_out, new_d_lse
