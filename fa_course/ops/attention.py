@@ -237,7 +237,9 @@ def scores_of(
     if "key_lengths" in options:
         lengths = np.asarray(given["key_lengths"]).reshape((*q.shape[:-3], 1, 1, 1)[-q.ndim :])
         seen = seen & (np.arange(k.shape[-2]) < lengths)
-    k, v = (np.where(np.expand_dims(seen.any(axis=-2), -1), array, 0) for array in (k, v))  # unseen keys may hold anything
+    k, v = (
+        np.where(np.expand_dims(seen.any(axis=-2), -1), array, 0) for array in (k, v)
+    )  # unseen keys may hold anything
     slope = max(q.shape[-1], 1) ** -0.5 if options["scale"] is None else options["scale"]
     with np.errstate(invalid="ignore", over="ignore"):
         scores = q @ k.swapaxes(-1, -2) * slope

@@ -16,7 +16,7 @@ def inputs(rng: np.random.Generator, nk: int, nq: int, d: int) -> tuple[np.ndarr
 
 
 def launch(nk: int, nq: int, d: int) -> tuple[tuple[int, int, int], int]:
-    return (-(-nk // KEYS_PER_BLOCK), -(-nq // 16), -(-d // 16)), 32
+    return ((nk + 63) // 64, (nq + 15) // 16, (d + 15) // 16), 32
 
 
 KERNEL = """

@@ -16,7 +16,7 @@ def inputs(rng: np.random.Generator, tokens: int, width: int) -> tuple[np.ndarra
 
 
 def launch(tokens: int, width: int) -> tuple[tuple[int, int], int]:
-    return (-(-width // 64), -(-tokens // ROWS_PER_BLOCK)), 64
+    return ((width + 63) // 64, (tokens + 31) // 32), 64
 
 
 KERNEL = """
