@@ -41,7 +41,8 @@ class Repeat:
         arrays = {name: interop.take(name, tensor) for name, tensor in tensors.items()}
         specs = {name: spec_of(array) for name, array in arrays.items()}
         self.plan = prepare(ATTENTION, None, specs, options, gpu_device(tensors["q"].get_device()))
-        self.tables = {region: array for region, array in self.plan.memory(arrays).items() if isinstance(region, Table)}
+        memory = self.plan.memory(arrays)
+        self.tables: dict[Any, Any] = {region: memory[region] for region in memory if isinstance(region, Table)}
         *self.starts, end = accumulate((round_up(spec.nbytes, ALIGNMENT) for spec in self.plan.workspace), initial=0)
         (batch, heads, n, d), itemsize = specs["out"].shape, specs["out"].dtype.itemsize
         self.shape, self.scratch_size = (batch, n, heads, d), end // itemsize
