@@ -66,7 +66,9 @@ class _Walk:
         if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
             return kind.__name__, str(value.dtype), value.shape, hashlib.sha256(value.tobytes()).hexdigest()
         numba_type = _home(kind) == "numba" and hasattr(kind, "cast_python_value")
-        if numba_type or _home(kind) == "llvmlite" or isinstance(value, np.dtype):  # their insides are caches
+        if isinstance(value, np.dtype):  # bfloat16's class has its home in NumPy or in ml_dtypes, by their versions
+            return "type", "numpy", str(value)
+        if numba_type or _home(kind) == "llvmlite":  # their insides are caches
             return "type", _home(kind), str(value)
         return _known_name(value) or self._number(value)
 

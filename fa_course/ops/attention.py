@@ -237,9 +237,8 @@ def scores_of(
     if "key_lengths" in options:
         lengths = np.asarray(given["key_lengths"]).reshape((*q.shape[:-3], 1, 1, 1)[-q.ndim :])
         seen = seen & (np.arange(k.shape[-2]) < lengths)
-    k, v = (
-        np.where(np.expand_dims(seen.any(axis=-2), -1), array, 0) for array in (k, v)
-    )  # unseen keys may hold anything
+    used = np.expand_dims(seen.any(axis=-2), -1)  # unseen keys may hold anything
+    k, v = np.where(used, k, 0), np.where(used, v, 0)
     slope = max(q.shape[-1], 1) ** -0.5 if options["scale"] is None else options["scale"]
     with np.errstate(invalid="ignore", over="ignore"):
         scores = q @ k.swapaxes(-1, -2) * slope

@@ -225,7 +225,8 @@ def _try(operation: Operation, heat: Heat, entry: Entry, workload: Workload) -> 
 def _about(operation: Operation, entry: Entry, step: Step) -> dict[str, Any]:
     automatic = entry.name == AUTO
     # A step that takes both precisions is free to use tensor cores in fp16, as a peer is.
-    tensor_cores = "tensor_cores" in step.features or (entry.precision != "fp32" and len(step.precisions) > 1)
+    either = entry.precision != "fp32" and len(step.precisions) > 1
+    tensor_cores = either or bool({"tensor_cores", "wgmma"} & step.features)
     return {
         "step": step.name,
         "label": f"{AUTO} ({step.name})" if automatic else step.name,

@@ -18,12 +18,9 @@ from fa_course.hardware.hopper import (
 )
 from fa_course.kernels.attention.parts.hopper_choices import (
     choose_tiles,
-    init_turns,
     is_crowded,
     load_queries,
-    pass_turn,
     start_scores_from_registers,
-    wait_for_turn,
 )
 from fa_course.kernels.attention.parts.jobs import (
     Job,
@@ -35,6 +32,7 @@ from fa_course.kernels.attention.parts.jobs import (
     key_corner,
     problem_of,
 )
+from fa_course.kernels.attention.parts.turns import init_turns, pass_turn, wait_for_turn
 from fa_course.kernels.attention.parts.warpgroup_softmax import (
     divide_by_sums,
     first_weights,

@@ -23,6 +23,7 @@ from fa_course.kernels.attention.parts.jobs import (
     key_corner,
     problem_of,
 )
+from fa_course.kernels.attention.parts.turns import init_turns, pass_turn, wait_for_turn
 from fa_course.kernels.attention.parts.warpgroup_softmax import (
     divide_by_sums,
     first_weights,
@@ -61,7 +62,15 @@ def kernel(head_dim: int = 64) -> Kernel:
 
     @cuda.jit(device=True, forceinline=True)
     def consume(
-        job: Job, problem: Problem, warp: int, q: Ring, k: Ring, v: Ring, out_map: TensorMap, out_tile: Array
+        job: Job,
+        problem: Problem,
+        warp: int,
+        q: Ring,
+        k: Ring,
+        v: Ring,
+        turns: Array,
+        out_map: TensorMap,
+        out_tile: Array,
     ) -> None:
         first_row, scale_log2 = int32(job.first_row + warp * WARP_ROWS), problem.scale_log2
         diagonal = int32(first_row + problem.query_offset)  # the last key that the warp's first row sees
@@ -74,8 +83,10 @@ def kernel(head_dim: int = 64) -> Kernel:
         hide_scores(s_reg, job.first_key, diagonal, problem.window)
         first_weights(p_reg, s_reg, stats, scale_log2, v.tiles)
         for tile in range(1, job.n_tiles):
+            wait_for_turn(turns, warp, tile - 1)
             start_scores(s_reg, q_tile, warp, k, tile, depth)
             start_values(o_reg, p_reg, v, tile - 1, tile > 1)
+            pass_turn(turns, warp)
             finish_product(s_reg, 1)  # the scores are ready, and the product with V goes on
             release(k, tile)
             hide_scores(s_reg, first_key_of(job, tile, keys), diagonal, problem.window)
@@ -90,12 +101,13 @@ def kernel(head_dim: int = 64) -> Kernel:
     @cuda.jit(launch_bounds=(THREADS, 1))
     def attention(q_map: TensorMap, k_map: TensorMap, v_map: TensorMap, out_map: TensorMap, problem: Problem) -> None:
         shared = cuda.shared.array(0, float16, alignment=1024)
-        barriers = cuda.shared.array((3, 2, stages), uint64)
+        barriers, turns = cuda.shared.array((3, 2, stages), uint64), cuda.shared.array(GROUPS, uint64)
         q = Ring(view(shared, 0, q_shape), barriers[0])
         k = Ring(view(shared, q.tiles.size, k_shape), barriers[1])
         v = Ring(view(shared, q.tiles.size + k.tiles.size, v_shape), barriers[2])
         out_tiles = view(shared, q.tiles.size + k.tiles.size + v.tiles.size, out_shape)
         if cuda.threadIdx.x == 0:
+            init_turns(turns)
             init_ring(q, warps)
             init_ring(k, warps)
             init_ring(v, warps)
@@ -108,7 +120,7 @@ def kernel(head_dim: int = 64) -> Kernel:
                 produce(job, q, k, v, q_map, k_map, v_map)
         else:
             claim_registers(CONSUMER_REGISTERS)
-            consume(job, problem, warp, q, k, v, out_map, out_tiles[warp])
+            consume(job, problem, warp, q, k, v, turns, out_map, out_tiles[warp])
 
     return attention
 

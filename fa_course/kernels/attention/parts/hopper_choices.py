@@ -1,21 +1,16 @@
 """The tiles that `hopper` takes for a problem, and the device functions that only it has.
 
 A narrow head leaves the tensor cores little to do for each exponential. It gets three consumers where their 192 rows
-waste little, and with two it keeps its queries in registers. Consumers start their products in turn, so that one is
-making weights while another has the tensor cores.
+waste little, and with two it keeps its queries in registers.
 """
 
-from numba import cuda, uint32
+from numba import cuda
 
 from fa_course.hardware import Array, unroll
 from fa_course.hardware.hopper import (
-    WARPGROUP,
-    arrive,
-    init_barrier,
     load_word,
     start_product_transposed,
     swizzled,
-    wait_phase,
 )
 from fa_course.kernels.attention.parts.warpgroup_tiles import Tiles
 from fa_course.kernels.common.pipeline import Ring, acquire
@@ -58,23 +53,3 @@ def load_queries(q_reg: Array, q_tile: Array, warp: int) -> None:
 @cuda.jit(device=True, forceinline=True)
 def start_scores_from_registers(s_reg: Array, q_reg: Array, k: Ring, count: int) -> None:
     start_product_transposed(s_reg, q_reg, k.tiles[acquire(k, count)], False, 4 * len(q_reg))
-
-
-@cuda.jit(device=True, forceinline=True)
-def init_turns(turns: Array) -> None:
-    """A barrier for each consumer, which completes a phase whenever its turn comes. The first has the first turn."""
-    for group in unroll(range(len(turns))):
-        init_barrier(turns, group, 1)
-    arrive(turns, 0)
-
-
-@cuda.jit(device=True, forceinline=True)
-def wait_for_turn(turns: Array, warp: int, so_far: int) -> None:
-    wait_phase(turns, uint32(warp >> 2), so_far)
-
-
-@cuda.jit(device=True, forceinline=True)
-def pass_turn(turns: Array, warp: int) -> None:
-    following = uint32((warp >> 2) + 1)
-    if uint32(cuda.threadIdx.x) % uint32(WARPGROUP) == 0:
-        arrive(turns, uint32(0) if following == len(turns) else following)
