@@ -1,6 +1,6 @@
 """`fa.attention` as a PyTorch operator, which autograd can differentiate and `torch.compile` can put in a graph.
 
-Only calls that need one of those, or autocast, come here. Importing this file imports PyTorch.
+Only calls that need one of those come here. Importing this file imports PyTorch.
 """
 
 from typing import Any
@@ -29,9 +29,11 @@ _steps: dict[str, Step] = {}  # an operator's arguments can be text, but no Step
 
 def attention(q: Any, k: Any, v: Any, step: Any, out: Any, return_lse: bool, options: dict[str, Any]) -> Any:
     """`fa.attention` on tensors that PyTorch is following."""
-    q, k, v = _autocast(torch.as_tensor(q), torch.as_tensor(k), torch.as_tensor(v), step)
+    q, k, v = torch.as_tensor(q), torch.as_tensor(k), torch.as_tensor(v)
     arrays = {name: _tensor(options[name]) for name in OPTIONS[:2]}
     learning = needs_gradients(q, k, v, arrays["attn_mask"])
+    if learning:
+        q, k, v = _autocast(q, k, v, step)
     if not torch.compiler.is_compiling():
         if any(torch.autograd.forward_ad.unpack_dual(one).tangent is not None for one in (q, k, v)):
             raise NotImplementedError("fa.attention has no forward-mode derivative: use backward() or autograd.grad")

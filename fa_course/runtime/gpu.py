@@ -32,6 +32,7 @@ class Packed:
         self.configuration = function, *_three(grid), *_three(block), shared_bytes
         self.values, self.starts = array("q"), list[int]()  # slots of 8 bytes, and the first of each parameter
         self.arrays: list[tuple[int, Any]] = []  # each array or tensor map, with the slot that depends on its address
+        self.bases: dict[int, int] = {}  # the address for which the tensor map in a slot was made
         with driver.on_device(ordinal):  # where a tensor map is encoded
             self._add(tuple(args))
         first = self.values.buffer_info()[0]
@@ -61,7 +62,9 @@ class Packed:
             if memory:
                 for slot, arg in self.arrays:
                     if type(arg) is TensorMap:
-                        self.values[slot : slot + MAP_SLOTS] = _encoded(arg, memory[arg.array.region].pointer)
+                        base = memory[arg.array.region].pointer
+                        if self.bases.get(slot) != base:
+                            self.values[slot : slot + MAP_SLOTS], self.bases[slot] = _encoded(arg, base), base
                     else:
                         self.values[slot] = memory[arg.region].pointer + arg.pointer
             driver.call("cuLaunchKernel", *self.configuration, stream, self.pointers.buffer_info()[0], 0)

@@ -24,7 +24,7 @@ def is_tensor(value: Any) -> bool:
 
 
 def is_followed(first: Any, *others: Any) -> bool:
-    """Whether these are tensors that autograd, autocast or `torch.compile` has a say over."""
+    """Whether these are tensors that autograd or `torch.compile` has a say over."""
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(first, torch.Tensor):
         return False
@@ -32,22 +32,18 @@ def is_followed(first: Any, *others: Any) -> bool:
         for one in (first, *others):
             if getattr(one, "requires_grad", False):
                 return True
-    return (
-        torch.compiler.is_compiling()
-        or torch.is_autocast_enabled("cuda" if first.is_cuda else "cpu")
-        or torch.autograd.forward_ad._current_level >= 0
-    )
+    return torch.compiler.is_compiling() or torch.autograd.forward_ad._current_level >= 0
 
 
 def take(name: str, value: Any) -> np.ndarray | GpuArray:
     """The argument `name` as a NumPy or GPU array of real numbers, with no copy of an array's data."""
     array: Any
-    if isinstance(value, View):
+    if is_tensor(value):
+        array = _take_tensor(name, value)
+    elif isinstance(value, View):
         array = value
     elif hasattr(value, "emulated_memory"):  # a device array, under `emulate_cuda`
         array = value.emulated_memory
-    elif is_tensor(value):
-        array = _take_tensor(name, value)
     elif hasattr(value, "__cuda_array_interface__"):
         array = _take_interface(value)
     elif hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
@@ -180,7 +176,8 @@ def _take_tensor(name: str, tensor: Any) -> np.ndarray | GpuArray:
         raise ValueError(
             f"{name} needs gradients, which this call cannot give: call under torch.no_grad(), or pass {name}.detach()"
         )
-    if not tensor.is_cuda or tensor.layout is not torch.strided:
+    ordinal = tensor.get_device() if tensor.is_cuda and tensor.layout is torch.strided else None
+    if ordinal is None:
         if tensor.is_cpu and tensor.layout is torch.strided:
             return host_array(tensor)
         raise TypeError(f"{name} is a {tensor.layout} tensor on {tensor.device}: pass a dense CPU or CUDA tensor")
@@ -188,13 +185,13 @@ def _take_tensor(name: str, tensor: Any) -> np.ndarray | GpuArray:
         tensor = tensor.resolve_neg()
     dtype = _numpy_dtype(tensor.dtype)
     strides = None if tensor.is_contiguous() else tuple(stride * dtype.itemsize for stride in tensor.stride())
-    allocate = partial(_allocate_tensor, tensor)
-    return GpuArray(tensor.data_ptr(), tuple(tensor.shape), dtype, strides, tensor, allocate, tensor.get_device())
+    allocate = partial(_allocate_tensor, tensor, ordinal)
+    return GpuArray(tensor.data_ptr(), tuple(tensor.shape), dtype, strides, tensor, allocate, ordinal)
 
 
-def _allocate_tensor(like: Any, shape: Shape, dtype: np.dtype) -> GpuArray:
+def _allocate_tensor(like: Any, ordinal: int, shape: Shape, dtype: np.dtype) -> GpuArray:
     tensor = like.new_empty(shape, dtype=_torch_dtype(dtype))
-    return GpuArray(tensor.data_ptr(), shape, dtype, None, tensor, partial(_allocate_tensor, like), like.get_device())
+    return GpuArray(tensor.data_ptr(), shape, dtype, None, tensor, partial(_allocate_tensor, like, ordinal), ordinal)
 
 
 def _is_cupy(value: Any) -> bool:

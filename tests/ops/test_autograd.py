@@ -171,12 +171,12 @@ def test_checkpointing_recomputes_the_same():
     assert_as_pytorch(inputs(), attention=saving_memory, causal=True)
 
 
-def test_autocast_picks_the_precision_with_or_without_gradients():
+def test_autocast_picks_the_precision_only_for_gradients():
     tensors = [one.detach().bfloat16().float().requires_grad_() for one in inputs()]
     with torch.autocast(DEVICE, torch.bfloat16):
         assert fa.attention(*tensors).dtype == torch.bfloat16
-        assert fa.attention(*(one.detach() for one in tensors)).dtype == torch.bfloat16
-        assert fa.attention(*(one.detach() for one in tensors), step="padded").dtype == torch.float32
+        assert fa.attention(*(one.detach() for one in tensors)).dtype == torch.float32  # as released
+        assert fa.attention(*tensors, step="general_fp32").dtype == torch.float32
         assert_as_pytorch(tensors, "bf16")
 
 
