@@ -34,7 +34,7 @@ X = np.random.default_rng(0).standard_normal((2, 5, 8), np.float32)
         ({"query_offset": 1}, ValueError, "pass causal=True"),
         ({"step": "fast"}, ValueError, "no such step: use one of naive"),
         ({"step": "naive", "causal": True}, ValueError, "does not take causal=True: use step='masked_fp32'"),
-        ({"step": "async_pipeline", "k": X[:1], "v": X[:1]}, ValueError, "fewer heads than q: use step='tuned'"),
+        ({"step": "async_pipeline", "k": X[:1], "v": X[:1]}, ValueError, "fewer heads than q: use step='hopper'"),
         ({"step": "padded", **dict.fromkeys("qkv", np.ones((2, 129)))}, ValueError, "d = 129 .*use step="),
         (dict.fromkeys("qkv", np.ones((2, 1025))), ValueError, "more than 1024"),
     ],

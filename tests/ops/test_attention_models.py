@@ -71,7 +71,7 @@ def test_no_keys_give_zeros_and_an_lse_of_minus_infinity(any_backend):
         ({"attn_mask": np.ones((4, 5), bool)}, ValueError, r"broadcasts to the scores' shape, \(2, 1, 4, 6\)"),
         ({"attn_mask": np.broadcast_to(True, (4, 5))}, ValueError, r"attn_mask has shape \(4, 5\)"),
         ({"attn_mask": np.ones(6, int)}, TypeError, "pass booleans"),
-        ({"return_lse": True, "step": "masked"}, ValueError, "does not take return_lse=True: use step='general'"),
+        ({"return_lse": True, "step": "masked"}, ValueError, "does not take return_lse=True: use step='hopper'"),
     ],
 )
 def test_a_wrong_option_is_named(options, error, words):
