@@ -15,7 +15,7 @@ from fa_course.kernels.step import Launch, Step, scratch
 def launches(step: Step, arrays: Sequence[Array], device: Device, options: Mapping[str, Any]) -> list[Launch]:
     """A step's launches for a validated call. It gets `key_lengths` as (batch,) int32, `attn_mask` as a view of shape
     (batch, heads, nq, nk) whose strides may be anything, and `lse` in the shape that it gets q in, without d."""
-    (q, k, v, out), options, before = arrays, dict(options), []
+    (q, k, v, out), options, before = arrays, dict(options), list[Launch]()
     options.pop("layout", None)  # the strides say it
     n_queries, n_keys = q.shape[-2], k.shape[-2]
     if "attn_mask" in options:

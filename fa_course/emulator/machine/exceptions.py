@@ -38,7 +38,7 @@ def _error_class(category: type[BaseException]) -> Callable[[KernelError], Kerne
 def throw(batch: Batch, thread: int, thrown: Thrown, in_kernel: bool) -> None:
     """End the launch, as `debug=True` does. Numba loses the class of an exception in a device function."""
     plain = batch.threads.error("exception", thread, f"raises {thrown}.", "")
-    raise _error_class(thrown.category)(plain) if in_kernel else plain
+    raise _error_class(thrown.category)(plain) if in_kernel else plain  # type: ignore[arg-type]
 
 
 def stop(batch: Batch, mask: Mask, thrown: Thrown, location: Location) -> None:

@@ -6,7 +6,7 @@ from fa_course.exercises.task import Budget, Task, Wrong
 
 
 def spec(x: np.ndarray, w: np.ndarray) -> np.ndarray:
-    return sum(w[t] * x[t : len(x) - 4 + t] for t in range(5))
+    return np.sum([w[t] * x[t : len(x) - 4 + t] for t in range(5)], axis=0)
 
 
 def inputs(rng: np.random.Generator, m: int, n: int) -> tuple[np.ndarray, np.ndarray]:

@@ -72,7 +72,7 @@ class Block(Batch):
 
     def shared(self, start: int, shape: Index, dtype: np.dtype) -> Array:
         array: Any = super().shared(start, shape, dtype)
-        array.__class__, array.watch = _watched(type(array)), self.watch
+        array.__class__, array.watch = _watched(type(array)), self.watch  # type: ignore[arg-type]
         return array
 
     def name_fields(self, items: tuple[Any, ...], name: str, fields: dict[int, str]) -> tuple[Any, ...]:

@@ -16,7 +16,7 @@ class Deed(NamedTuple):
     """A copy or a product. A thread is sure that it is over once its clock has `count` in `column`."""
 
     column: int
-    count: int
+    count: int  # type: ignore[assignment]  # it hides tuple.count
     text: str  # as in "the copy into `k_tiles`"
     calls: list[Call]  # where it was started
     fix: str

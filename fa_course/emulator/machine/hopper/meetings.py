@@ -32,7 +32,7 @@ class Meetings:
         return getattr(sync, name)
 
     def _meet(self, key: Any, *arguments: Any) -> Meeting:
-        meeting = self.roles.meet(key, *arguments, events=self.log.mark())
+        meeting = self.roles.meet(key, *arguments, events=self.log.mark())  # type: ignore[misc]
         self.log.add("wait", "sync", meeting.events)
         return meeting
 
@@ -73,7 +73,7 @@ class Meetings:
         sync.lanes_taking_part(threads, site, mask, sync.FULL)
 
         def come(lanes: ndarray) -> int:
-            return 32 * np.count_nonzero(lanes.reshape(-1, 32).any(axis=1))
+            return 32 * int(np.count_nonzero(lanes.reshape(-1, 32).any(axis=1)))
 
         def explain(lanes: ndarray) -> tuple[str, str]:
             return f"in sync_group({name}, {count}), to which only {come(lanes)} threads have come.", GROUP_FIX

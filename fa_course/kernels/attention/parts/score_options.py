@@ -55,14 +55,14 @@ def apply_mask(score: float, mask: Array, query: int, key: int, mask_kind: int) 
     last_query, last_key = uint32(mask.shape[0] - 1), uint32(mask.shape[1] - 1)
     entry = float32(mask[min(uint32(query), last_query), min(uint32(key), last_key)])
     if mask_kind == BOOLEAN:
-        return score if entry != ZERO else MINUS_INFINITY
+        return score if entry != ZERO else MINUS_INFINITY  # type: ignore[return-value]
     return score + entry
 
 
 @cuda.jit(device=True, forceinline=True)
 def log_sum_exp(largest: float, total: float) -> float:
     """From a row's largest scaled score, and its sum of exp(score - largest). With no keys it is minus infinity."""
-    return MINUS_INFINITY if total == ZERO else largest + math.log(total)
+    return MINUS_INFINITY if total == ZERO else largest + math.log(total)  # type: ignore[return-value]
 
 
 @cuda.jit(device=True, forceinline=True)

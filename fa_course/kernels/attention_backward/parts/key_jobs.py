@@ -36,7 +36,7 @@ class Job(NamedTuple):
     batch: int
     kv_head: int
     first_key: int
-    n_keys: int  # that this element of the batch has
+    n_keys: np.int32  # that this element of the batch has
     first_head: int
     first_query: int
     tiles_per_head: int

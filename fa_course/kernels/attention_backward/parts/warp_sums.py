@@ -6,6 +6,7 @@ is 1024 floats: for every 8 columns, each lane's 4 elements. A tile of queries h
 
 from functools import cache
 
+import numpy as np
 from numba import cuda, float32, uint32
 
 from fa_course.hardware import Array, Kernel, load16, store16, unroll
@@ -65,6 +66,6 @@ def kernel(width: int = 64) -> Kernel:
     return round_sums
 
 
-def plan(sums: Array, dq: Array, scale: float) -> Launch:
+def plan(sums: Array, dq: Array, scale: np.float32) -> Launch:
     shares = sums.reshape(*sums.shape[:2], -1, LINES * FLOATS)
     return Launch(kernel(sums.shape[3]), sums.size // (16 * THREADS), THREADS, 0, (shares, dq, scale))
