@@ -13,9 +13,10 @@ from .bench.timing import sizing
 from .emulator import KernelError, Trace
 from .emulator.errors import line_name
 from .estimator import Estimate
-from .hardware import backend
+from .hardware import EMULATED, backend
 from .kernels.step import FallbackWarning, Step
 from .ops import Case, Error, Operation, dispatch
+from .ops.prepare import obstacle_to
 from .reports import compiler_report, recorded_reports
 from .reports.compiling import default_case
 from .table import Cell, Row, Table
@@ -201,7 +202,8 @@ def _column(operation: Operation, step: Step, precision: str, traced: Case, time
 def _ragged_cases(operation: Operation, step: Step, options: Mapping[str, Any]) -> list[Case]:
     """The operation's first check cases that the step takes, with the options that were asked for."""
     cases = [Case(case.shape, options) for case in operation.check_cases]
-    return [case for case in cases if operation.takes(step, case)][:2]
+    taken = [case for case in cases if operation.takes(step, case)]
+    return [case for case in taken if not obstacle_to(step, operation.input_shapes(case.shape), EMULATED)][:2]
 
 
 def _bars(values: Sequence[float | None], pattern: str) -> list[Cell]:

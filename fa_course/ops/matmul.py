@@ -48,7 +48,7 @@ class Matmul(Operation):
     inputs = (Operand("a"), Operand("b"))
     shape_names = ("m", "k", "n")
     unit = "TFLOP/s"
-    check_cases = (Case((67, 37, 45)), Case((2, 70, 72, 88)), Case((1, 3, 1)))
+    check_cases = (Case((67, 37, 45)), Case((2, 70, 72, 88)), Case((1, 3, 1)), Case((40, 392, 24)))
     peers = (Peer("cublas", "cuBLAS", _cublas),)
     benchmarks = (
         Benchmark("ladder", _cubes(4096), tuple(STEPS), ("cublas",)),
