@@ -119,7 +119,7 @@ DECODE = Task(
     explanation="""
         This is the kernel of lesson 06 with a different first key. With one query there is no reuse for a tile to win,
         so the early layout is a good one again. For a small batch, the next step is to share each sequence's keys among
-        several warps and merge their maxima and sums, as `block_online` does in lesson 05.
+        several warps and merge their maxima and sums, as `block_online` does in lesson 07a.
     """,
     wrong=[
         Wrong("range(start[b], nk)", "range(nk)", "wrong"),
