@@ -31,4 +31,4 @@ def test_the_recorded_transposes_and_softmaxes_are_estimated_well():
 
 def test_the_page_has_the_stored_errors():
     assert score_estimate.table(STORED) in (Path(__file__).parents[2] / "docs" / "estimate.md").read_text("utf-8")
-    assert meets_the_targets(STORED["recorded"]) and meets_the_targets(STORED["first"])
+    assert all(map(meets_the_targets, STORED.values())) and "second" in STORED
