@@ -11,7 +11,7 @@ from fa_course import emulator
 from fa_course.hardware import EMULATED, Device, Kernel, backend
 from fa_course.kernels.step import Launch
 
-from . import gpu, hopper_launch, interop
+from . import direct_launch, gpu, interop
 from .gpu_array import GpuArray
 
 
@@ -42,7 +42,7 @@ class Launcher:
     def _run(self, configuration: tuple[Any, ...], *args: Any) -> None:
         args = tuple(interop.host_array(arg) if interop.is_tensor(arg) and arg.is_cpu else arg for arg in args)
         if backend() == "gpu":
-            run = hopper_launch.run if hopper_launch.uses_hopper(self.kernel) else _run_with_numba
+            run = direct_launch.run if direct_launch.is_needed(self.kernel, args) else _run_with_numba
             run(self.kernel, configuration, args, _ordinal_of(args))
         else:
             emulator.trace(self.kernel)[configuration](*args)

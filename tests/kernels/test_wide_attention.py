@@ -86,7 +86,9 @@ def test_huge_equal_scores_give_the_mean(step, precision, any_backend):
     v = ATTENTION.make_inputs(Case((1, 1, 24, 136)), precision)[2]
     k = np.full_like(v, 60_000)
     for q in (k[..., :2, :], -k[..., :2, :]):
-        expected = np.broadcast_to(v.mean(axis=-2, dtype=np.float64), q.shape)
+        expected = np.broadcast_to(v.mean(axis=-2, dtype=np.float64), q.shape).astype(
+            v.dtype
+        )  # as well as v's type can
         assert fa.error(fa.attention(q, k, v, step=step), expected).absolute < 1e-3
 
 

@@ -14,7 +14,7 @@ from fa_course.hardware import Kernel, backend
 from fa_course.hardware.detect import gpu_device
 from fa_course.hardware.hopper import TensorMap
 from fa_course.kernels.step import Launch
-from fa_course.runtime import GpuArray, driver, gpu, hopper_launch, interop
+from fa_course.runtime import GpuArray, direct_launch, driver, gpu, interop
 
 from . import peaks, stopwatch
 
@@ -50,7 +50,7 @@ class KernelTimer:
         if ceilings:
             by_memory = self.bytes_moved / ceilings.copy_gbs > self.flops / ceilings.fp32_tflops / 1e3
             row = replace(row, ceiling="copy" if by_memory else "fp32")
-        queue = _hopper_queue if hopper_launch.uses_hopper(self.kernel) else numba_queue
+        queue = _direct_queue if direct_launch.is_needed(self.kernel, args) else numba_queue
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", message=".*Grid size")
             watch = stopwatch.GraphStopwatch(queue(self.kernel, configuration, _rotated_copies(args)))
@@ -82,8 +82,8 @@ def numba_queue(kernel: Kernel, configuration: tuple[Any, ...], sets: Sequence[S
     return lambda number: launch(*views[number % len(views)])
 
 
-def _hopper_queue(kernel: Kernel, configuration: tuple[Any, ...], sets: Sequence[Sequence[Any]]) -> stopwatch.Queue:
-    """`numba_queue` for a kernel that Numba cannot link by itself."""
+def _direct_queue(kernel: Kernel, configuration: tuple[Any, ...], sets: Sequence[Sequence[Any]]) -> stopwatch.Queue:
+    """`numba_queue` for a kernel that Numba cannot launch by itself."""
     grid, block, _, shared_bytes = (*configuration, 0, 0)[:4]
     launches = [gpu.Packed(Launch(kernel, grid, block, shared_bytes, tuple(args)), 0) for args in sets]
     return lambda number: gpu.queue([launches[number % len(launches)]], stopwatch.stream(), 0)

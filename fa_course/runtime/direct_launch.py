@@ -1,4 +1,4 @@
-"""`fa.launch` of a kernel on Hopper's primitives, which Numba's own launch can neither link nor give a tensor map."""
+"""`fa.launch` by the driver, for what Numba's own launch cannot do: Hopper's primitives, and arrays of bfloat16."""
 
 import inspect
 from functools import lru_cache
@@ -37,10 +37,15 @@ def uses_hopper(kernel: Kernel) -> bool:
     return False
 
 
+def is_needed(kernel: Kernel, args: tuple[Any, ...]) -> bool:
+    """NumPy and PyTorch both end the name of the type in "bfloat16"."""
+    return uses_hopper(kernel) or any(str(getattr(arg, "dtype", "")).endswith("bfloat16") for arg in args)
+
+
 def run(kernel: Kernel, configuration: tuple[Any, ...], args: tuple[Any, ...], ordinal: int) -> None:
     """Host arrays go to the GPU with their strides, which a tensor map depends on, and come back if they changed."""
     device = gpu_device(ordinal)
-    if device.compute_capability != (9, 0):
+    if uses_hopper(kernel) and device.compute_capability != (9, 0):
         raise RuntimeError(
             f"The {device.name} lacks Hopper's primitives. Run this kernel with fa.trace, which emulates them."
         )
