@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from generated_kernels import generate
+from idioms import IDIOMS
 from kernel_programs import Program
-from learner_kernels import IDIOMS
 
 import fa_course as fa
 
