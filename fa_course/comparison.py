@@ -42,7 +42,7 @@ class Column:
     """What was found of one step. A step that is not `right` has a `fault`, and is neither compiled nor timed."""
 
     step: Step
-    error: Error | None  # the worst, against float64
+    error: Error | None  # against float64, in the case that is counted, or else in the one that failed
     fault: str | None
     trace: Trace | None
     report: Any = None  # a `CompilerReport`, or a `MissingReport`
@@ -177,7 +177,7 @@ def compare(*steps: Step | str, shape: Any = None, precision: str | None = None,
 def _column(operation: Operation, step: Step, precision: str, traced: Case, timed: Case, report: Any) -> Column:
     """Run a step on the case that is counted and then on ragged ones, as far as its first fault."""
     ragged = _ragged_cases(operation, step, traced.options) if step.own else []  # the course's have their tests
-    counted, worst = None, Error(0, 0)
+    counted, shown = None, Error(0, 0)
     for case in (traced, *ragged):
         inputs = operation.make_inputs(case, precision)
         try:
@@ -187,7 +187,7 @@ def _column(operation: Operation, step: Step, precision: str, traced: Case, time
             return Column(step, None, f"at {_words(case)}. {_without_path(error)}", counted)
         counted = counted or trace
         found, allowed = ops.error(result, operation.expected(step, case, inputs)), operation.tolerance(precision, case)
-        worst = max(worst, found)
+        shown = found if case is traced else shown
         if not found.within(allowed):
             how = f"its worst element is off by {found.absolute:.1e}, where {allowed.absolute:.1e} is allowed"
             if math.isinf(found.absolute):
@@ -196,7 +196,7 @@ def _column(operation: Operation, step: Step, precision: str, traced: Case, time
                 how = f"its relative error is {found.relative:.1e}, where {allowed.relative:.1e} is allowed"
             return Column(step, found, f"at {_words(case)}: {how}.", counted)
     report = report or compiler_report(step, shape=timed.shape, precision=precision, **timed.options)
-    return Column(step, worst, None, counted, report)
+    return Column(step, shown, None, counted, report)
 
 
 def _ragged_cases(operation: Operation, step: Step, options: Mapping[str, Any]) -> list[Case]:

@@ -30,11 +30,9 @@ PARTS = (
     Part("Beyond", "24", "lessons 00 to 23; PyTorch for the real GPT-2"),
     Part("Hopper", "30", "lessons 00 to 23; a Hopper GPU to measure your own times"),
     Part("Real models", "36", "lessons 00 to 23"),
-    Part("Training", "39", "lessons 00 to 23; PyTorch"),
+    Part("Training", "39", "lessons 00 to 23; PyTorch; the Hopper part for lesson 41"),
 )
-OVERVIEW = (
-    "Lessons 00 to 23 are the course, in order. The later parts do not depend on each other. No lesson needs a GPU."
-)
+OVERVIEW = "Lessons 00 to 23 are the course, in order. Take the later parts in any order. No lesson needs a GPU."
 
 
 @cache

@@ -1,6 +1,6 @@
 """Open a learner's copy of a lesson in real JupyterLab, 1280 pixels wide, run it, and photograph it.
 
-    python tools/open_lesson.py 08 DIR [--dark] [--saved] [--edit N ...]
+    python tools/open_lesson.py 08 DIR [--dark | --both] [--saved] [--edit N ...]
 
 It needs the `render` extra, and Chromium on the PATH. The server is `fa-course lab`, on a temporary folder.
 """
@@ -29,7 +29,7 @@ from run_lessons import find_lessons
 from fa_course.cli.lab import trust
 
 WIDTH, HEIGHT, OVERLAP = 1280, 1900, 60
-PATIENCE_MS = 600_000
+PATIENCE_MS = 120_000
 PANEL = "jupyterapp.shell.currentWidget"
 SCROLLER = f"{PANEL}.content.outerNode"
 RUN = f"""async numbers => {{
@@ -94,6 +94,12 @@ def photograph(page: Page, stem: Path, first_cell: int, last_cell: int) -> None:
     print(f"{stem}-01.png to -{number:02}.png", flush=True)
 
 
+def switch_theme(page: Page, theme: str) -> None:
+    page.evaluate("theme => jupyterapp.commands.execute('apputils:change-theme', {theme})", theme)
+    page.wait_for_selector(f"body[data-jp-theme-name='{theme}']")
+    page.wait_for_selector("#jupyterlab-splash", state="detached")
+
+
 def try_edit(page: Page, edit: Edit, cells: dict[int, str], stem: Path, undo: bool) -> None:
     edited, source = edit.apply(cells)
     names = {number: names_of(text) for number, text in cells.items()}
@@ -111,7 +117,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("name", help="the lesson's number, or part of its file name")
     parser.add_argument("folder", type=Path, help="where the pictures go")
-    parser.add_argument("--dark", action="store_true", help="use the dark theme")
+    themes = parser.add_mutually_exclusive_group()
+    themes.add_argument("--dark", action="store_true", help="use the dark theme")
+    themes.add_argument("--both", action="store_true", help="photograph the lesson in the light theme, then go dark")
     parser.add_argument("--saved", action="store_true", help="show the saved outputs, and run nothing")
     parser.add_argument("--edit", type=int, nargs="+", default=[], metavar="N", help="declared edits to apply, from 1")
     options = parser.parse_args()
@@ -143,6 +151,10 @@ def main() -> None:
         cells = code_cells(notebook)
         run_cells(page, [] if options.saved else list(cells))
         photograph(page, stem, 0, len(notebook.cells) - 1)
+        if options.both:
+            switch_theme(page, "JupyterLab Dark")
+            stem = options.folder / f"{lesson.stem}-dark"
+            photograph(page, stem, 0, len(notebook.cells) - 1)
         for position, number in enumerate(options.edit, 1):
             try_edit(page, edits[number - 1], cells, Path(f"{stem}-edit{number}"), position < len(options.edit))
         browser.close()

@@ -88,7 +88,7 @@ def machine() -> str:
     return (
         f"{results.environment.gpu}, on {results.environment.date[:10]}, with {versions}. Its measured ceilings are "
         f"{best.copy_gbs:.0f} GB/s for a copy, {best.fp32_tflops:.0f} TFLOP/s in fp32 and {best.tensor_tflops:.0f} "
-        "TFLOP/s on tensor cores.\n"
+        "TFLOP/s on tensor cores. Each recording measures its own, and they differ by a few per cent.\n"
     )
 
 

@@ -35,7 +35,7 @@ def judge(task: Task, kernel: Kernel, launch: LaunchRule | None = None) -> Verdi
             verdict = Verdict(
                 "unsolved", "The kernel still has a gap to fill.", advice, _line(*gap), trace=verdict.trace
             )
-        elif verdict.cause == "unsupported" and (misuse := misused_call(kernel)):
+        elif verdict.cause in ("unsupported", "uninitialized") and (misuse := misused_call(kernel)):
             verdict = Verdict("unsupported", misuse[1], line=_line(*misuse[0]))
         elif wrong:
             verdict.notes[:0] = slips(task, kernel, verdict.cause)

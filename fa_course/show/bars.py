@@ -1,5 +1,6 @@
 """Bar charts of measured times: a step against its rivals, and a whole ladder."""
 
+import textwrap
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -49,7 +50,7 @@ def times(results: Results, step: Step | str | None = None, *, title: str = "") 
         _whiskers(ax, rows)
         notes = [f"{row.about}{number(row.ms)} ms" + (f", {gain}" if gain and row.name == name else "") for row in rows]
         _annotate(ax, [max(row.rounds) for row in rows], notes, [row.name == name for row in rows])
-        ax.set_title(measured.problem(rows), color=MUTED, size=9)
+        ax.set_title(textwrap.fill(measured.problem(rows), 80), color=MUTED, size=9)
     ranges = ", with the range over the rounds" * any(not row.about for row in results)
     axes[-1].set_xlabel(f"time (ms){ranges}; shorter is faster")
     return measured.finish(canvas, results, alt)
@@ -87,7 +88,7 @@ def ladder(results: Results, step: Step | str | None = None, *, title: str = "")
 
 
 def _lessons(ax: Axes, rows: Sequence[Measurement]) -> None:
-    lessons = {position: f"lesson {row.lesson:02}" for position, row in enumerate(rows) if row.lesson is not None}
+    lessons = {i: f"lesson {row.lesson:02}{row.lesson_letter}" for i, row in enumerate(rows) if row.lesson is not None}
     side = ax.secondary_yaxis("right")
     side.set_yticks(list(lessons), list(lessons.values()), color=MUTED, size=8)
     side.tick_params(length=0)

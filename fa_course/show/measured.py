@@ -191,10 +191,10 @@ def no_times(results: Results, alt: str) -> Picture:
 def _reasons(results: Results) -> list[str]:
     by_note: dict[str, list[Measurement]] = {}
     for row in results.missing:
-        by_note.setdefault(row.note or "not measured", []).append(row)
+        by_note.setdefault(row.remark[1] or "not measured", []).append(row)
     reasons = []
     for note, rows in by_note.items():
-        names, shapes = dict.fromkeys(row.name for row in rows), {row.shape for row in rows}
+        names, shapes = dict.fromkeys(row.remark[0] for row in rows), {row.shape for row in rows}
         where = rows[0].shape if len(shapes) == 1 else f"{len(shapes)} shapes"
         reasons.append(f"No time for {', '.join(names)} at {where}: {note.rstrip('.')}.")
     return reasons

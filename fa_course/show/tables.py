@@ -26,6 +26,7 @@ LABELS = {
     "flops": "FLOPs",
     "fmas": "fused multiply-adds",
     "mmas": "tensor-core products",
+    "products": "warpgroup products",
     "tensor_flops": "tensor-core FLOPs",
     "lanes_per_statement": "active lanes per statement",
 }

@@ -194,7 +194,7 @@ def test_demonstrations_time_their_own_kernels(pretend_gpu):
 
 def test_the_ragged_demonstration_lets_both_lengths_take_turns(pretend_gpu, monkeypatch):
     cases = [Case((1, 1, n, 16)) for n in (15, 16)]
-    monkeypatch.setattr(ops.operation("attention"), "benchmarks", [Benchmark("ragged", cases, ["auto"], (), "fp16")])
+    monkeypatch.setattr(ops.operation("attention"), "benchmarks", [Benchmark("ragged", cases, ["tuned"], (), "fp16")])
     pretend_gpu.cost = lambda launch: 20.0
     results = fa.timing_demo("ragged")
     assert [(row.kind, row.step, row.shape[2]) for row in results] == [("demo", "tuned", 15), ("demo", "tuned", 16)]
@@ -205,7 +205,7 @@ def test_the_ragged_demonstration_lets_both_lengths_take_turns(pretend_gpu, monk
 
 def test_the_ragged_demonstration_shrinks_so_that_both_lengths_fit(pretend_gpu, monkeypatch):
     cases = [Case((8, 1, n, 16)) for n in (15, 16)]
-    monkeypatch.setattr(ops.operation("attention"), "benchmarks", [Benchmark("ragged", cases, ["auto"], (), "fp16")])
+    monkeypatch.setattr(ops.operation("attention"), "benchmarks", [Benchmark("ragged", cases, ["tuned"], (), "fp16")])
     fa.ceilings()
     pretend_gpu.cost, pretend_gpu.free = lambda launch: 20.0, 2**15
     results = fa.timing_demo("ragged")

@@ -44,7 +44,7 @@ def data(tmp_path, monkeypatch):
     monkeypatch.setattr(recorded, "data_dir", lambda: tmp_path)
     rows = [row("naive", SMALL, 4), row("coalesced", SMALL, 2, vs_predecessor=2.0), row("sdpa", SMALL, 1)]
     rows += [row("naive", BIG, 64), row("coalesced", BIG, 8, vs_predecessor=8.0)]
-    rows += [row("auto", BIG, 0.5, "fp16", "tuned", options={"causal": True})]
+    rows += [row("auto", BIG, 0.5, "fp16", "hopper", options={"causal": True})]
     Results.of(rows).save(recorded.path_of("attention"))
     return recorded.path_of("attention")
 
@@ -122,7 +122,7 @@ def test_auto_is_stale_when_another_step_would_be_chosen(data, monkeypatch):
         ({"steps": 3}, TypeError, "a name or a list"),
         ({"steps": "naive", "causal": True}, ValueError, "does not take causal=True: use one of .*masked"),
         ({"steps": "naive", "precision": "fp16"}, ValueError, "does not take fp16"),
-        ({"precision": "bf16"}, ValueError, "fp32, fp16"),
+        ({"precision": "fp8"}, ValueError, "fp32, fp16, bf16"),
         ({"shape": (1, 2)}, ValueError, r"takes \(batch, heads, n, d\)"),
         ({"shape": (1, 2, 0, 4)}, ValueError, "sizes of 1 or more"),
         ({"shape": (1, 2, 3.5, 4)}, TypeError, "whole numbers"),

@@ -1,6 +1,7 @@
 """What holds for every step of every ladder. A new step gets these tests from its line in its ladder."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from fa_course import ops
 from fa_course.hardware import PROFILES
 from fa_course.kernels.step import round_up
 from fa_course.ops import dispatch
-from fa_course.ops.prepare import obstacle_to
+from fa_course.ops.prepare import choose_step, obstacle_to
 from fa_course.reports.compiling import default_case
 
 STEPS = [step for operation in ops.operations().values() for step in operation.steps.values()]
@@ -106,8 +107,20 @@ def test_it_describes_itself(step):
     assert "def plan(" in step.source and hasattr(step.kernel(), "py_func")
     while step.requires and not step.file:
         fallback = fa.step(step.ladder, step.fallback)
-        assert step.precision in fallback.precisions and step.takes - {"strides"} <= fallback.takes
+        assert step.precision in fallback.precisions and step.takes & {"grouped_heads"} <= fallback.takes
         step = fallback
+
+
+@pytest.mark.parametrize("step", [step for step in STEPS if step.requires and step.ladder == "attention"], ids=label)
+def test_a_gpu_without_tensor_cores_runs_all_that_a_step_takes(step):
+    d, dv = 256 if "wide" in step.takes else 64, 32 if "value_size" in step.takes else None
+    kv_heads = 1 if "grouped_heads" in step.takes else 2
+    shapes = [(1, 2, 5, d), (1, kv_heads, 9, d), (1, kv_heads, 9, dv or d)]
+    operation = ops.operation("attention")
+    device = replace(PROFILES["sm_75"], compute_capability=(6, 1))
+    for precision in step.precisions:
+        ran, why = choose_step(operation, step, precision, shapes, {}, device)
+        assert why and not ran.requires and precision in ran.precisions and not operation.refusal(ran, shapes, {})
 
 
 def test_a_plan_can_be_launched_by_hand():

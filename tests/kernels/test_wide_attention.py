@@ -129,8 +129,8 @@ def test_the_naive_step_runs_in_slices(monkeypatch):
     [
         ((1, 1, 4096, 1024), "fp32", "unfused"),
         ((1, 1, 4096, 1024), "fp16", "unfused"),
-        ((32, 8, 1, 1024, 256), "fp32", "wide_vectorized"),
-        ((32, 8, 1, 1024, 256), "fp16", "wide_tensor_cores"),
+        ((32, 8, 1, 1024, 256), "fp32", "split_keys_fp32"),
+        ((32, 8, 1, 1024, 256), "fp16", "split_keys"),
     ],
 )
 def test_many_queries_go_unfused_and_few_go_fused(shape, precision, expected):

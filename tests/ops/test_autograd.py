@@ -176,7 +176,7 @@ def test_autocast_picks_the_precision_only_for_gradients():
     with torch.autocast(DEVICE, torch.bfloat16):
         assert fa.attention(*tensors).dtype == torch.bfloat16
         assert fa.attention(*(one.detach() for one in tensors)).dtype == torch.float32  # as released
-        assert fa.attention(*tensors, step="general_fp32").dtype == torch.float32
+        assert fa.attention(*tensors, step="tensor_cores_fp32").dtype == torch.float32  # which has no bfloat16
         assert_as_pytorch(tensors, "bf16")
 
 

@@ -65,11 +65,11 @@ def test_the_deep_pipeline_with_fewer_and_more_tiles_than_stages(shape, any_back
 @pytest.mark.parametrize(
     ("m", "k", "n", "gpu", "step"),
     [
-        (4096, 4096, 4096, "sm_90", "async_pipeline"),
+        (4096, 4096, 4096, "sm_90", "wgmma"),
         (4000, 4000, 4000, "sm_80", "async_pipeline"),
         (4096, 4096, 4096, "sm_89", "tensor_cores"),
         (4096, 4095, 4096, "sm_90", "tensor_cores"),
-        (4096, 64, 4096, "sm_90", "tensor_cores"),
+        (4096, 64, 4096, "sm_80", "tensor_cores"),
         (512, 4096, 512, "sm_90", "tensor_cores"),
     ],
 )

@@ -142,7 +142,8 @@ def test_other_slips_are_named():
 
 def test_with_no_gpu_it_never_gets_the_recorded_time():
     results = fa.benchmark("attention", [fa.step("attention", "padded").replace(name="mine"), "padded"], peers=False)
-    assert results["padded"].origin == "recorded" and results["mine"].own and results["mine"].origin != "recorded"
+    assert results["mine"].own and results["mine"].origin == results["padded"].origin == "estimated"
+    assert fa.benchmark("attention", "padded", peers=False)["padded"].origin == "recorded"
 
 
 def test_compare_shows_a_race_and_a_wrong_result(monkeypatch):

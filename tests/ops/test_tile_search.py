@@ -24,15 +24,16 @@ def empty_cache(tmp_path, monkeypatch):
     prepare.forget()
 
 
-def threads(device, head_dim=64):
-    return dispatch.plan_case(ATTENTION, AUTO, Case((1, 1, 256, head_dim)), "fp16", device)[1][0].block
+def threads(device, head_dim=64, step=AUTO):
+    return dispatch.plan_case(ATTENTION, step, Case((1, 1, 256, head_dim)), "fp16", device)[1][0].block
 
 
 def test_a_saved_choice_holds_for_its_gpu_and_head_size_alone():
     assert threads(GPU) == 128
     for device in (GPU, EMULATED):
         tile_cache.save(device, 64, CHOICE)
-    assert (threads(GPU), threads(GPU, 32), threads(PROFILES["sm_89"]), threads(EMULATED)) == (256, 128, 128, 128)
+    assert (threads(GPU), threads(GPU, 32), threads(PROFILES["sm_89"])) == (256, 128, 128)
+    assert threads(EMULATED, step="tuned") == 128
 
 
 @pytest.mark.parametrize(

@@ -117,6 +117,7 @@ class Measurement:
     origin: Origin = "measured"  # "recorded" if it was read from a file; "estimated" if no GPU ran it
     axes: tuple[str, ...] = ()  # what the numbers of the shape mean
     lesson: int | None = None  # the one that teaches the step
+    lesson_letter: str = ""  # the "a" of lesson 22a
     place: int | None = None  # the step's position in its ladder; a learner's has that of its predecessor
     losses: tuple[Number, ...] = ()  # of a model, at each step of its training
 
@@ -133,6 +134,13 @@ class Measurement:
     def about(self) -> str:
         """What stands before the row's figures in a table or a plot: "~" for an estimate."""
         return "~" * (self.origin == "estimated")
+
+    @property
+    def remark(self) -> tuple[str, str]:
+        """Whom the note is about, and what it says, for a reader. Several of PyTorch's backends share a name."""
+        if self.note.startswith("refused: No available kernel"):
+            return self.label or self.name, "it has no kernel for this call"
+        return self.name, self.note
 
     @property
     def spread(self) -> float:

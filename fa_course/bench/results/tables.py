@@ -127,12 +127,12 @@ def _grouped(opening: str, rows: Iterable[Any]) -> list[str]:
     groups: dict[str, list[Any]] = {}
     for row in rows:
         if row.note:
-            groups.setdefault("FAILED: " * row.failed + row.note, []).append(row)
+            groups.setdefault("FAILED: " * row.failed + row.remark[1], []).append(row)
     lines = []
     for note, group in groups.items():
         problems = list(dict.fromkeys(filter(None, map(problem, group))))
         where = f" at {len(problems)} shapes" if len(problems) > 2 else " at " * bool(problems) + " and ".join(problems)
-        lines.append(f"{opening}{', '.join(dict.fromkeys(row.name for row in group))}{where}: {note}")
+        lines.append(f"{opening}{', '.join(dict.fromkeys(row.remark[0] for row in group))}{where}: {note}")
     return lines
 
 

@@ -14,4 +14,5 @@ def described(row: Measurement) -> Measurement:
     name = row.predecessor if row.own else row.name
     if row.kind != "step" or name is None or name not in operation.steps:
         return row
-    return replace(row, lesson=None if row.own else operation.steps[name].lesson, place=[*operation.steps].index(name))
+    row, step = replace(row, place=[*operation.steps].index(name)), operation.steps[name]
+    return replace(row, lesson=None) if row.own else replace(row, lesson=step.lesson, lesson_letter=step.lesson_letter)

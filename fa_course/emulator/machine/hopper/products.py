@@ -189,7 +189,8 @@ class Products:
             rows = _operand(first, left.part(first % WARPGROUP // 2, len(members) // 2, depth), depth)
         matrix = _operand(first, right, depth).T if transposed else _operand(first, right, columns)
         sums = np.zeros((columns // 2, self.threads.size), np.float32)
-        sums[:, members] = as_elements(rows.astype(np.float32) @ matrix.astype(np.float32))
+        # In float32, BLAS would round equal columns differently, which the tensor cores never do.
+        sums[:, members] = as_elements((rows.astype(np.float64) @ matrix.astype(np.float64)).astype(np.float32))
         self._accumulate(site, mask, acc, sums, bool(add), deed)
 
         site.recorder.budget.operations += 200 + 2 * columns + columns * depth // 64
