@@ -71,7 +71,7 @@ def edits_of(lesson: Path) -> list[Edit]:
 
 
 def _print_picture(picture: Picture) -> Picture:
-    print("<empty axes>" if is_empty(picture.figure) else picture)
+    print("<empty axes>" if is_empty(picture.figure) else picture, *(text.get_text() for text in picture.figure.texts))
     return picture
 
 

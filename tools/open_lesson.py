@@ -29,7 +29,7 @@ from run_lessons import find_lessons
 from fa_course.cli.lab import trust
 
 WIDTH, HEIGHT, OVERLAP = 1280, 1900, 60
-PATIENCE_MS = 120_000
+PATIENCE_MS = 600_000
 PANEL = "jupyterapp.shell.currentWidget"
 SCROLLER = f"{PANEL}.content.outerNode"
 RUN = f"""async numbers => {{
@@ -96,7 +96,7 @@ def photograph(page: Page, stem: Path, first_cell: int, last_cell: int) -> None:
 
 def switch_theme(page: Page, theme: str) -> None:
     page.evaluate("theme => jupyterapp.commands.execute('apputils:change-theme', {theme})", theme)
-    page.wait_for_selector(f"body[data-jp-theme-name='{theme}']")
+    page.wait_for_selector(f"body[data-jp-theme-name='{theme}']", state="attached")
     page.wait_for_selector("#jupyterlab-splash", state="detached")
 
 

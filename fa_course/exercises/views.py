@@ -15,7 +15,7 @@ from fa_course.notebook import notebook
 from .task import Task, call_with_sizes, describe, number
 
 GREEN, BLUE, GREY, ORANGE = "0,158,115", "47,128,208", "128,128,128", "213,94,0"
-COUNTED = "block|request|sector|wavefront|barrier|shuffle|load|store|read|write|byte|atomic|element|product|FMA"
+COUNTED = "block|request|sector|wavefront|barrier|shuffle|load|store|read|write|byte|atomic|element|product|FMA|wait"
 COSTLIEST = " This line costs the most:"
 HEADLINES = {
     "passed": "passed",

@@ -83,7 +83,7 @@ BUSY_SUMS = Task(
     timed=dict(n=2**17),
     budgets=[
         Budget(
-            "waits that leave the tensor cores with no product",
+            "waits with the tensor cores idle",
             idle_waits,
             at_most=1,
             advice="Start the next product first. `finish_product(acc, 1)` then waits for all but that one.",
@@ -119,8 +119,6 @@ BUSY_SUMS = Task(
     """,
     wrong=[
         Wrong("finish_product(odd, tile + 2 < 4)", "finish_product(odd, 1)", "race"),
-        Wrong(
-            "finish_product(even, 1)", "finish_product(even, 0)", "waits that leave the tensor cores with no product"
-        ),
+        Wrong("finish_product(even, 1)", "finish_product(even, 0)", "waits with the tensor cores idle"),
     ],
 )
