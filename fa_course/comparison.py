@@ -11,7 +11,7 @@ from .bench import Results
 from .bench.suites import api, estimated, selection
 from .bench.timing import sizing
 from .emulator import KernelError, Trace
-from .emulator.errors import line_name
+from .emulator.errors import Call, line_name
 from .estimator import Estimate
 from .hardware import EMULATED, backend
 from .kernels.step import FallbackWarning, Step
@@ -123,7 +123,8 @@ class Comparison:
             yield from f"{name} is wrong {column.fault}".splitlines() if column.fault else ()
             yield from (f"{name}: {warning}" for warning in (column.trace.warnings if column.trace else ()))
         if report := next((column.report for column in self.columns if column.report), None):
-            yield f"Compiled for {report.architecture}{', as recorded' * report.recorded}."
+            how = ", as recorded" if report.recorded else " here. Compilers' versions differ by a few registers"
+            yield f"Compiled for {report.architecture}{how}."
         if lacking := [c.step.name for c in self.columns if c.right and c.report is not None and not c.report]:
             yield f"Registers of {', '.join(lacking)}: they take NVIDIA's compiler. See `fa-course doctor`."
         for column in self.columns:
@@ -186,7 +187,8 @@ def _column(operation: Operation, step: Step, precision: str, traced: Case, time
         except KernelError as error:
             return Column(step, None, f"at {_words(case)}. {_without_path(error)}", counted)
         counted = counted or trace
-        found, allowed = ops.error(result, operation.expected(step, case, inputs)), operation.tolerance(precision, case)
+        expected, allowed = operation.expected(step, case, inputs), operation.tolerance(precision, case)
+        found = ops.error(result, expected)
         shown = found if case is traced else shown
         if not found.within(allowed):
             how = f"its worst element is off by {found.absolute:.1e}, where {allowed.absolute:.1e} is allowed"
@@ -194,6 +196,10 @@ def _column(operation: Operation, step: Step, precision: str, traced: Case, time
                 how = "some of its results are NaN, infinite or never written"
             elif found.absolute <= allowed.absolute:
                 how = f"its relative error is {found.relative:.1e}, where {allowed.relative:.1e} is allowed"
+            if isinstance(expected, tuple):
+                parts = zip(operation.outputs, result, expected, strict=False)
+                wrong = [output.name for output, *pair in parts if not ops.error(*pair).within(allowed)]
+                how += f". The fault is in {' and '.join(f'`{name}`' for name in wrong)}"
             return Column(step, found, f"at {_words(case)}: {how}.", counted)
     report = report or compiler_report(step, shape=timed.shape, precision=precision, **timed.options)
     return Column(step, shown, None, counted, report)
@@ -216,9 +222,13 @@ def _error_in_words(error: Error | None) -> str:
 
 
 def _without_path(error: KernelError) -> str:
-    place = line_name((error.file, error.line), seen_from="")
-    where = f"\nAt {place}: {error.source}" if error.source else ""
-    return f"{error.kind}: {error.message}{where}\n{error.fix}".strip()
+    """The error, with the lines that led to it from the kernel's own on."""
+    chain = [call for call in (*error.calls, Call(error.file, error.line, error.source)) if call.source]
+    where = [
+        f"{'Then at' if depth else 'At'} {line_name(call[:2], seen_from='')}: `{call.source}`"
+        for depth, call in enumerate(chain)
+    ]
+    return "\n".join([f"{error.kind}: {error.message}", *where, error.fix]).strip()
 
 
 def _words(case: Case) -> str:

@@ -1,5 +1,6 @@
 """The course's tables: text for a terminal, and HTML that reads well on a light or a dark page."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
@@ -43,7 +44,7 @@ class Table:
     def html(self) -> str:
         caption = paragraph(escape(self.caption), "font-weight:bold") if self.caption else ""
         grid = html_table(self.header, self.rows, self._right()) if self.rows else ""
-        notes = "".join(paragraph(escape(note), "opacity:0.8") for note in self.notes)
+        notes = "".join(paragraph(with_code(note), "opacity:0.8") for note in self.notes)
         return f'<div>{caption}<div style="overflow-x:auto;white-space:nowrap">{grid}</div>{notes}</div>'
 
     def _right(self) -> list[bool]:
@@ -77,13 +78,18 @@ def _html_cell(given: str | Cell, right: bool, tag: str) -> str:
     tag = "th" if cell.heading else tag
     tint = f";{ALERT}" if cell.alert else f";{BAR.format(cell.share)}" if cell.share else ""
     detail = f' <small style="opacity:.7">({escape(cell.detail)})</small>' if cell.detail else ""
-    style = f"text-align:{'right' if right else 'left'};padding:3px 12px{tint}"
+    style = f"text-align:{'right;white-space:nowrap' if right else 'left'};padding:3px 12px{tint}"
     return f'<{tag} style="{style}">{escape(cell.text)}{detail}</{tag}>'
 
 
 def paragraph(html: str, style: str = "") -> str:
     """A line of prose. MathJax leaves its dollar signs alone."""
     return f'<div {NO_MATHS} style="margin:4px 0;{style}">{html}</div>'
+
+
+def with_code(text: str) -> str:
+    """Text as HTML, with what stands in backticks set as code."""
+    return re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text, quote=False))
 
 
 def printable(text: str) -> str:

@@ -43,9 +43,10 @@ def cell_name(file: str) -> str | None:
 
 
 def line_name(location: tuple[str, int], seen_from: str) -> str:
-    """A line, with its cell or file if that is not the reader's."""
+    """A line, with its cell or file if that is not the reader's. None of the course's own files is."""
     file, line = location
-    return f"line {line}" + ("" if file == seen_from else f" of {cell_name(file) or PurePath(file).name}")
+    is_readers = file == seen_from and PurePath(__file__).parents[1] not in PurePath(file).parents
+    return f"line {line}" + ("" if is_readers else f" of {cell_name(file) or PurePath(file).name}")
 
 
 class KernelError(Inspectable, Exception):

@@ -4,15 +4,15 @@ from .gpus import ATOMICS, DRAM, FP32, FP64, INTEGER, ISSUE, L1, L2, LATENCY, LA
 from .model import Model
 
 GENERAL = {
-    DRAM: "Move fewer bytes: fuse kernels, read each value once, or use a narrower type.",
+    DRAM: "Only fewer bytes can help. If each value is read once and nothing is left to fuse, use a narrower type.",
     L2: "Blocks fetch the same data again and again: keep a bigger tile in shared memory or in registers.",
     L1: "Load less for each result: reuse values from registers, or move 16 bytes at a time.",
-    ISSUE: "Run fewer instructions for each result: unroll loops, make sizes constants, and move 16 bytes at a time.",
+    ISSUE: "Run fewer instructions. Where it is not done yet, unroll loops, make sizes constants and move 16 bytes at once.",
     INTEGER: "Index arithmetic sets the time: write uint32(i) round indices, make sizes constants, and unroll.",
     FP32: "The multiply-adds themselves set the time: do fewer, or use the tensor cores.",
     FP64: "This is float64 arithmetic. If that is not meant, write float32(...) round constants and sums.",
-    SPECIAL: "Take exponentials, roots, divisions and conversions to or from float64 out of the inner loop.",
-    TENSOR: "The tensor cores set the time: skip products that are not needed, such as masked tiles.",
+    SPECIAL: "Exponentials, roots, divisions or conversions set the time: move any that you can out of the inner loop.",
+    TENSOR: "The tensor cores set the time. Little is left to gain, unless some products are not needed.",
     ATOMICS: "Atomics on one place take turns: add up in registers, then across the warp or block, and update once.",
     STARTS: "Each block does too little to pay for its start: use bigger blocks, or several elements for each thread.",
     LAUNCH: "The kernel is so short that launching it takes most of the time: fuse it with its neighbours.",
@@ -27,7 +27,7 @@ MORE_WARPS = {
 def advice(model: Model, bottleneck: str) -> str:
     found = [(key[1], one) for block in model.sample.blocks for (key, _), one in block.accesses.items()]
     if model.limited_by == "the grid" and model.blocks * model.warps < 8 * model.gpu.device.multiprocessors:
-        if bottleneck not in (LAUNCH, ATOMICS):
+        if bottleneck not in (LAUNCH, ATOMICS, DRAM):
             blocks = f"{model.blocks:,} block{'s' * (model.blocks > 1)}"
             return f"{blocks} of this size cannot fill the GPU: split the work among more blocks."
     sectors = sum(one.sectors for space, one in found if space == "global")

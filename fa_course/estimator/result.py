@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from fa_course.emulator.errors import line_name
 from fa_course.table import Cell, Row, Table
 
 from .accuracy import known_error
@@ -118,7 +119,10 @@ class Estimate:
             where += ", which is also most of what the latency waits for"
         notes = [
             f"Bottleneck: {self.bottleneck}{where}. {self.advice}",
-            *(f"{line.share:.0%} of it from line {line.line}: {line.source}" for line in self.lines),
+            *(
+                f"{one.share:.0%} of it from {line_name((one.file, one.line), one.file)}: `{one.source}`"
+                for one in self.lines
+            ),
             f"{launch.blocks:,} blocks, {launch.blocks_at_once} at a time on a multiprocessor (limited by "
             f"{launch.limited_by}): {launch.occupancy:.0%} occupancy, {launch.waves:,.1f} waves.",
             *dict.fromkeys(note for one in self.launches for note in one.notes),

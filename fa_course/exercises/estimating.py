@@ -13,6 +13,7 @@ from fa_course.hardware import Kernel
 from .task import Sizes, Task, describe
 from .trial import LaunchRule, as_tuple, configuration_of
 
+TOO_CLOSE = 1.1  # estimates nearer than this say nothing about the order of two kernels
 Shapes = list[tuple[int, ...]]
 
 
@@ -39,9 +40,10 @@ def _compare(task: Task, kernel: Kernel, launch: LaunchRule) -> str:
     else:
         rival = "the solution"
         theirs = estimate(task.load(task.solution))[configuration_of(task.launch, task.timed)](*args)
+    close = " That is too close to say which is faster." * (1 / TOO_CLOSE < yours.ms / theirs.ms < TOO_CLOSE)
     return (
         f"{yours.caption}. For {describe(task.timed)}, yours would take ~{yours.ms:.3g} ms, and {rival} "
-        f"~{theirs.ms:.3g} ms. Its bottleneck: {yours.bottleneck}. {known_error()}"
+        f"~{theirs.ms:.3g} ms.{close} The bottleneck of yours: {yours.bottleneck}. {known_error()}"
     )
 
 

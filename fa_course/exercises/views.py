@@ -11,6 +11,7 @@ from markdown_it import MarkdownIt
 
 from fa_course.emulator import markup
 from fa_course.notebook import notebook
+from fa_course.table import with_code
 
 from .task import Task, call_with_sizes, describe, number
 
@@ -146,8 +147,7 @@ def _singular(text: str) -> str:
 
 
 def _prose(text: str) -> str:
-    html = re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text, quote=False))
-    return markup.paragraph(html.replace("\n", "<br>"))
+    return markup.paragraph(with_code(text).replace("\n", "<br>"))
 
 
 def _code(lines: list[str], gutter: str = "") -> str:

@@ -106,10 +106,10 @@ def _whiskers(ax: Axes, rows: Sequence[Measurement]) -> None:
 def _gain(both: Results, step: str | None, baseline: str | None) -> str:
     if step is None or baseline is None or step not in both or baseline not in both:
         return ""
-    if not both.speedups(step, baseline):  # an estimate, and a time with no estimate beside it
+    estimated, *mixed = {row.origin == "estimated" for row in both.filter(step, baseline)}
+    if mixed:  # a fair ratio would not be that of the two bars
         return ""
     ratio = both.speedup(step, baseline)
-    estimated = any(row.origin == "estimated" for row in both.filter(step, baseline))
     return "an estimated " * estimated + f"{number(max(ratio, 1 / ratio))}× {'faster' if ratio >= 1 else 'slower'}"
 
 

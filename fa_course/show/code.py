@@ -45,7 +45,10 @@ def source(code: Any, *names: str, folded: bool = False) -> View:
     for part in parts:
         rows += [("", "")] if rows else []
         rows += [(markup.spans(pieces), "") for pieces in markup.colour_lines(part.lines)]
-    title = parts[0].title + (f": {', '.join(names)}" if names else "")
+    homes: dict[str, list[str]] = {}
+    for part, name in zip(parts, names, strict=False):
+        homes.setdefault(part.title, []).append(name)
+    title = "; ".join(f"{home}: {', '.join(found)}" for home, found in homes.items()) or parts[0].title
     text = "\n\n".join("\n".join(part.lines) for part in parts)
     return _titled(title, f"{len(rows)} lines", markup.code_block(rows, 0), text, folded)
 
@@ -118,7 +121,7 @@ def _read(code: Any, names: Sequence[str], missing_ok: bool = False) -> list[Cod
             lines = textwrap.dedent("\n".join(whole.lines[first - 1 : last])).splitlines()
             parts.append(Code(whole.title, lines))
         elif home := _imported_from(whole.lines, name):
-            parts += [part._replace(title=whole.title) for part in _read(home, [name], missing_ok)]
+            parts += _read(home, [name], missing_ok)
         elif not missing_ok:
             raise ValueError(f"{whole.title} does not define {name!r}: use one of {', '.join(defined)}")
     return parts

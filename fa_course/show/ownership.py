@@ -115,7 +115,8 @@ class _Owners:
             text = str(self.owner[top, left])
             ax.text(x, y, text, size=size, color=ink, ha="center", va="center_baseline", in_layout=False)
         for axis, labels in ((ax.xaxis, self.columns), (ax.yaxis, self.rows)):
-            ticks = MaxNLocator(8, integer=True, steps=[1, 2, 4, 8, 10]).tick_values(0, max(len(labels) - 1, 1))
+            room = max(1, min(8, int(len(labels) * points / 14)))
+            ticks = MaxNLocator(room, integer=True, steps=[1, 2, 4, 8, 10]).tick_values(0, max(len(labels) - 1, 1))
             kept = [int(tick) for tick in ticks if 0 <= tick < len(labels)]
             axis.set_ticks(kept, labels[kept])
         ax.set(xlabel=self.x_label, ylabel=self.y_label, xlim=(-0.5, columns - 0.5), ylim=(rows - 0.5, -0.5))

@@ -81,13 +81,13 @@ def banks(
     columns = 2 if len(panels) > 1 and max(depths) > 16 else 1
     rows = math.ceil(len(panels) / columns)
     depths = [max(depths)] * len(panels) if columns > 1 else depths
-    inches = [depth * (0.19 if max(depths) <= 16 else 0.11) for depth in depths[::columns]]
+    inches = [depth * (0.19 if max(depths) <= 16 else 0.14) for depth in depths[::columns]]
     canvas = new_figure("The banks that one warp hits in one request", 0.75 + rows * 0.95 + sum(inches))
     grid = canvas.add_gridspec(rows, columns, height_ratios=inches)
     verdicts = []
     for position, (panel, cells, depth) in enumerate(zip(panels, layouts, depths, strict=True)):
         ax = canvas.add_subplot(grid[divmod(position, columns)])
-        _draw_banks(ax, cells, depth, max(panel.sample.width // WORD, 1), columns, 7.5 if max(depths) <= 16 else 5)
+        _draw_banks(ax, cells, depth, max(panel.sample.width // WORD, 1), columns, 7.5 if max(depths) <= 16 else 6.5)
         conflicts = len({cell.wavefront for cell in cells if cell.conflict})
         verdicts.append(f"{_count(panel.sample.cost, 'wavefront')}, {_count(conflicts, 'conflict')}")
         _title(ax, panel, verdicts[-1], columns)

@@ -88,7 +88,7 @@ def shades(name: str) -> LinearSegmentedColormap:
 def ink_on(background: Any) -> str:
     """The text colour that shows on a background."""
     red, green, blue = to_rgb(background)
-    return INK if 0.3 * red + 0.59 * green + 0.11 * blue > 0.5 else "white"
+    return "black" if 0.3 * red + 0.59 * green + 0.11 * blue > 0.5 else "white"
 
 
 def literal(text: str) -> str:

@@ -19,6 +19,7 @@ from .style import MUTED, SERIES, colour, ink_on, literal, shades
 from .tables import number
 
 MARKERS = "osD^vP<X>"
+LINE_SHADES = {"predecessor": "#62abdb"}  # a line needs more colour than a bar
 PEER_SHADES = ("peer", "#8a5f00", "#666666", "#222222")
 OWN_SHADES = ("own", "#6cc24a", "#063d1a")
 GREENS = ("#009e73", "#999933", "#44aa99")  # of SERIES: left to a learner's steps, in a plot that has any
@@ -230,7 +231,7 @@ def _looks(results: Results, rows: list[Measurement], step: str | None) -> dict[
             role = measured.role(row, results, step)
             shade = next(apart[role]) if role in apart else role if step and role != "other" else next(others)
             looks[row.name, row.precision] = {
-                "color": colour(shade),
+                "color": colour(LINE_SHADES.get(shade, shade)),
                 "marker": MARKERS[len(looks) % len(MARKERS)],
                 "linestyle": "--" if row.kind == "peer" else "-",
                 "linewidth": 2.4 if row.name == step else 1.5,

@@ -62,8 +62,10 @@ def spell_threads(members: ndarray) -> str:
 
 
 def spell_calls(calls: list[Call]) -> str:
-    """A place, by the kernel's own line and then the device function's."""
-    return f"line {calls[0].line}" + (f", in {line_name(calls[-1][:2], calls[0].file)}" if len(calls) > 1 else "")
+    """A place, by the last line in the kernel's own file, and then the line of another file that it leads to."""
+    own = [call for call in calls if call.file == calls[0].file][-1]
+    further = f", which leads to {line_name(calls[-1][:2], own.file)}" if calls[-1] is not own else ""
+    return line_name(own[:2], own.file) + further
 
 
 class Roles:

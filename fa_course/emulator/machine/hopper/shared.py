@@ -21,7 +21,10 @@ from fa_course.hardware.hopper import LINE
 THREAD = (1 << shadow.BLOCK_SHIFT) - 1  # the bits of a stamp
 TIME_SHIFT = shadow.TIME_SHIFT
 FENCE_FIX = "The threads that write a tile call proxy_fence() after their writes, and before the barrier."
-WRITE_FIX = "Put proxy_fence() and then a barrier between the threads' writes and this."
+WRITE_FIX = (
+    "Put proxy_fence() and then a barrier between the threads' writes and this. "
+    "If the write is meant for the next tile, give it another buffer."
+)
 READ_FIX = (
     "Wait until every warp that reads the tile has released it. A warp whose first lane arrives for all its lanes "
     "calls cuda.syncwarp() first."
