@@ -121,6 +121,7 @@ class Comparison:
         for column in self.columns:
             name = column.step.name
             yield from f"{name} is wrong {column.fault}".splitlines() if column.fault else ()
+            yield from [f"{name} is neither compiled nor timed until it is right."] * bool(column.fault)
             yield from (f"{name}: {warning}" for warning in (column.trace.warnings if column.trace else ()))
         if report := next((column.report for column in self.columns if column.report), None):
             how = ", as recorded" if report.recorded else " here. Compilers' versions differ by a few registers"

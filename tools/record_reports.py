@@ -32,7 +32,7 @@ def record(ladder: str, name: str, key: str) -> dict[str, Any]:
 def chosen_steps(names: list[str]) -> list[Step]:
     steps = []
     for ladder, _, name in (name.partition(".") for name in names or ops.operations()):
-        steps += [ops.step(ladder, each) for each in ([name] if name else ops.steps(ladder))]
+        steps += [ops.step(ladder, each) for each in ([name] if name else ops.steps(ladder, every=True))]
     return steps
 
 

@@ -7,7 +7,7 @@ GENERAL = {
     DRAM: "Only fewer bytes can help. If each value is read once and nothing is left to fuse, use a narrower type.",
     L2: "Blocks fetch the same data again and again: keep a bigger tile in shared memory or in registers.",
     L1: "Load less for each result: reuse values from registers, or move 16 bytes at a time.",
-    ISSUE: "Run fewer instructions. Where it is not done yet, unroll loops, make sizes constants and move 16 bytes at once.",
+    ISSUE: "Run fewer instructions. If not yet done, unroll loops, make sizes constants, and move 16 bytes at once.",
     INTEGER: "Index arithmetic sets the time: write uint32(i) round indices, make sizes constants, and unroll.",
     FP32: "The multiply-adds themselves set the time: do fewer, or use the tensor cores.",
     FP64: "This is float64 arithmetic. If that is not meant, write float32(...) round constants and sums.",

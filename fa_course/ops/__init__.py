@@ -50,9 +50,12 @@ def operation(ladder: str) -> Operation:
     return operations()[ladder]
 
 
-def steps(ladder: str) -> list[str]:
-    """The names of a ladder's steps, in lesson order."""
-    return list(operation(ladder).steps)
+def steps(ladder: str, *, every: bool = False) -> list[str]:
+    """The names of a ladder's steps, in lesson order.
+
+    Transpose's `tma` is listed only with `every=True`: learners' copies of lesson 07 unpack the other three.
+    """
+    return [name for name in operation(ladder).steps if every or (ladder, name) != ("transpose", "tma")]
 
 
 def step(ladder: str, name: str | Step) -> Step:

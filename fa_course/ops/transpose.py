@@ -18,7 +18,8 @@ from .base import AUTO, Benchmark, Case, Operand, Operation, Peer, Shape, SpotCh
 def transpose(x: Any, *, step: str | Step | None = None, out: Any = None) -> Any:
     """x with its last two axes swapped, as a new contiguous array and not a view.
 
-    `step` is a `Step` or one of `fa.steps("transpose")`; without it the fastest runs. The result has the library of x.
+    `step` is a `Step` or one of `fa.steps("transpose", every=True)`; without it the fastest runs. The result has the
+    library of x.
     It is float16 if x is, and float32 otherwise.
     """
     return dispatch.call(TRANSPOSE, (x,), step, out)

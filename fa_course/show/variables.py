@@ -44,7 +44,7 @@ def variable(
         raise ValueError(f"block is {block!r}: use a number from 0 to {blocks - 1}")
     values, rows, columns, y_label, x_label = _arranged(answer, block, part)
     conditions = [f"{key} = {value}" for key, value in (when or {}).items()]
-    conditions += ["last turn" if turn < 0 else f"turn {turn}"] if line is not None and (turn or not when) else []
+    conditions += ["last turn" if turn < 0 else f"turn {turn}"] if line is not None and turn else []
     title = ", ".join([f"{name} {answer.moment}", *conditions, f"block {block}"])
 
     width = min((WIDTH - 1.6) / len(columns), 0.55)

@@ -102,7 +102,7 @@ def assert_compiles(step, architecture):
 
 @pytest.mark.parametrize("step", STEPS, ids=label)
 def test_it_describes_itself(step):
-    steps = fa.steps(step.ladder)
+    steps = fa.steps(step.ladder, every=True)
     assert step.predecessor is None or steps.index(step.predecessor) < steps.index(step.name)
     assert "def plan(" in step.source and hasattr(step.kernel(), "py_func")
     while step.requires and not step.file:

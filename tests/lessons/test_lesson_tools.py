@@ -34,7 +34,7 @@ def made_by(notebook):
 
 @pytest.mark.parametrize("ladder", ["attention", "matmul", "softmax", "transpose", "rope", "geglu"])
 def test_an_unedited_copy_of_any_step_is_that_step(ladder):
-    for step in (fa.step(ladder, name) for name in fa.steps(ladder)):
+    for step in (fa.step(ladder, name) for name in fa.steps(ladder, every=True)):
         notebook = offering(step, f", settings={dict(step.settings)}")
         assert fingerprint(made_by(notebook)) == fingerprint(step), step.name
         assert not try_it.faults(notebook)

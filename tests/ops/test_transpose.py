@@ -7,7 +7,7 @@ import fa_course as fa
 from fa_course.kernels.transpose.parts import grid
 from fa_course.ops.transpose import TRANSPOSE
 
-every_step = pytest.mark.parametrize("step", fa.steps("transpose"))
+every_step = pytest.mark.parametrize("step", fa.steps("transpose", every=True))
 
 
 def numbered(*shape):
