@@ -17,7 +17,7 @@ def run_notebook(path):
     return subprocess.run([sys.executable, TOOL, path], capture_output=True, encoding="utf-8", errors="replace")
 
 
-@pytest.mark.parametrize("name", ["07_transpose", "14_padded", "19_tensor_cores", "27_rope"])
+@pytest.mark.parametrize("name", ["07_transpose", "14_padded", "19_tensor_cores", "23_tuned", "27_rope"])
 def test_a_released_notebook_runs(name):
     run = run_notebook(HERE / "notebooks" / f"{name}.json")
     assert run.returncode == 0, run.stdout + run.stderr

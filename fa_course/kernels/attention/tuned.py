@@ -18,6 +18,7 @@ from fa_course.hardware import (
     wait_copies,
 )
 from fa_course.kernels.attention.parts.block_order import heads_per_group, longest_first
+from fa_course.kernels.attention.parts.few_queries import few_queries_kernel
 from fa_course.kernels.attention.parts.fragment_softmax import (
     column_of,
     divide_by_sums,
@@ -164,4 +165,6 @@ def plan(
     offset = np.int32(query_offset if causal else k.shape[1])  # no mask is a diagonal beyond the last key
     args = (q, k, v, out, score_scale(scale, head_dim), offset, np.int32(heads_per_group(q, k, causal, device)))
     blocks = n_heads * ceil_div(n_queries, tiles.rows_per_block)
-    return [Launch(kernel(head_dim, tiles), blocks, tiles.warps * WARP, tiles.shared_bytes(head_dim), args)]
+    few = n_queries <= tiles.rows_per_block < k.shape[1]  # one block a head, on many keys
+    chosen = few_queries_kernel(head_dim, tiles, store_through_shared) if few else kernel(head_dim, tiles)
+    return [Launch(chosen, blocks, tiles.warps * WARP, tiles.shared_bytes(head_dim), args)]
