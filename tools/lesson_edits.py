@@ -11,6 +11,7 @@ import linecache
 import os
 import pickle
 import re
+import sys
 import tempfile
 import tomllib
 import traceback
@@ -87,7 +88,11 @@ def plain_install() -> Iterator[None]:
         mock.patch.object(Picture, "show", _print_picture),
         warnings.catch_warnings(action="ignore"),
     ):
-        yield
+        try:
+            yield
+        finally:
+            if torch := sys.modules.get("torch"):  # lesson 29 switches gradients off, and the next may train
+                torch.set_grad_enabled(True)
 
 
 def _display(*values: Any, **_: Any) -> None:

@@ -152,7 +152,7 @@ def test_compare_shows_a_race_and_a_wrong_result(monkeypatch):
     racing = fa.compare(copy_of(tiled, ("cuda.syncthreads()", "pass")))
     assert not racing["mine"].right and racing["tiled"].right and "race" in repr(racing)
     misaligned = fa.compare(fa.step("attention", "padded").replace(swap={"PAD": 1}))
-    assert re.search(r"At line \d+ of vector_tiles.py: store16", misaligned[0].fault)
+    assert re.search(r"padded.py: `load_tile16.*\nThen at line \d+ of vector_tiles.py: `store16", misaligned[0].fault)
     assert "worst element" in repr(fa.compare(run_cell(DOUBLING, {}), "padded"))
     fine = fa.compare(tiled.replace(name="<b>"), "padded", shape=(8192, 8192))
     assert fine[0].right and fine[0].trace.bank_conflicts > fine["padded"].trace.bank_conflicts
