@@ -11,7 +11,7 @@ from .bench import Results
 from .bench.suites import api, estimated, selection
 from .bench.timing import sizing
 from .emulator import KernelError, Trace
-from .emulator.errors import Call, line_name
+from .emulator.errors import line_name
 from .estimator import Estimate
 from .hardware import EMULATED, backend
 from .kernels.step import FallbackWarning, Step
@@ -224,7 +224,7 @@ def _error_in_words(error: Error | None) -> str:
 
 def _without_path(error: KernelError) -> str:
     """The error, with the lines that led to it from the kernel's own on."""
-    chain = [call for call in (*error.calls, Call(error.file, error.line, error.source)) if call.source]
+    chain = [call for call in error.chain if call.source]
     where = [
         f"{'Then at' if depth else 'At'} {line_name(call[:2], seen_from='')}: `{call.source}`"
         for depth, call in enumerate(chain)

@@ -81,6 +81,11 @@ class KernelError(Inspectable, Exception):
         self._has_chain = False
         self.source = linecache.getline(file, line).strip() if file else ""
 
+    @property
+    def chain(self) -> tuple[Call, ...]:
+        """`calls`, and then the statement at fault."""
+        return (*self.calls, Call(self.file, self.line, self.source))
+
     def locate(self, file: str, line: int, source: str = "") -> "KernelError":
         """Say where the error happened, unless that is known already."""
         if not self.line:

@@ -152,7 +152,7 @@ def _attempt(trial: Trial, kernel: Kernel, launch: LaunchRule, names: list[str])
 
 def _stopped(error: KernelError) -> Verdict:
     """An error inside one of the course's device functions is shown at the learner's line that led there."""
-    chain = [line for call in (*error.calls, (error.file, error.line, error.source)) if (line := _line(*call))]
+    chain = [line for call in error.chain if (line := _line(*call))]
     verdict = Verdict(error.kind, _sentence(error.message), error.fix)
     if chain and error.kind != "launch":
         *outer, verdict.line = [line for line in chain if not line.file] or chain[-1:]

@@ -19,8 +19,7 @@ def transpose(x: Any, *, step: str | Step | None = None, out: Any = None) -> Any
     """x with its last two axes swapped, as a new contiguous array and not a view.
 
     `step` is a `Step` or one of `fa.steps("transpose", every=True)`; without it the fastest runs. The result has the
-    library of x.
-    It is float16 if x is, and float32 otherwise.
+    library of x. It is float16 if x is, and float32 otherwise.
     """
     return dispatch.call(TRANSPOSE, (x,), step, out)
 
