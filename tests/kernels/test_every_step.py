@@ -107,7 +107,8 @@ def test_it_describes_itself(step):
     assert "def plan(" in step.source and hasattr(step.kernel(), "py_func")
     while step.requires and not step.file:
         fallback = fa.step(step.ladder, step.fallback)
-        assert step.precision in fallback.precisions and step.takes & {"grouped_heads"} <= fallback.takes
+        chosen_afresh = {"wide", "value_size"} if label(step) == "attention.hopper" else set()  # see the next test
+        assert step.precision in fallback.precisions and step.takes - {"strides"} - chosen_afresh <= fallback.takes
         step = fallback
 
 
