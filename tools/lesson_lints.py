@@ -14,7 +14,10 @@ from cell_names import names_of, parse
 from nbformat import NotebookNode
 
 import fa_course as fa
+from fa_course import ops
 from fa_course.paths import notebooks_dir
+
+EXPERIMENTS = (ops.ABLATION, ops.TILE_SEARCH)  # settings of one kernel, which lessons time and do not teach
 
 
 def code_cells(notebook: NotebookNode) -> dict[int, str]:
@@ -41,17 +44,26 @@ def reused_names(notebook: NotebookNode) -> Iterator[str]:
             yield f"`{name}` is set in cells {', '.join(map(str, setters))} and passes between cells: rename one"
 
 
-def own_steps(notebook: NotebookNode, path: Path) -> list[fa.Step]:
-    """The steps that a lesson names and that belong to it, and those that it offers to edit."""
-    named = re.findall(r'fa\.step\("(\w+)", "(\w+)"\)', "\n".join(code_cells(notebook).values()))
-    steps = [fa.step(*names) for names in dict.fromkeys(named)]
-    steps = [step for step in steps if f"{step.lesson:02}{step.lesson_letter}" == path.stem.partition("_")[0]]
-    return steps + [try_it.declaration(cell)[1] for cell in notebook.cells if try_it.tagged(cell, try_it.TAG)]
+def taught_steps(path: Path) -> list[fa.Step]:
+    ladders = [ladder for ladder in ops.operations().values() if ladder not in EXPERIMENTS]
+    steps = [step for ladder in ladders for step in ladder.steps.values()]
+    return [step for step in steps if f"{step.lesson:02}{step.lesson_letter}" == path.stem.partition("_")[0]]
+
+
+def offered_steps(notebook: NotebookNode) -> list[fa.Step]:
+    return [try_it.declaration(cell)[1] for cell in notebook.cells if try_it.tagged(cell, try_it.TAG)]
+
+
+def unoffered_steps(notebook: NotebookNode, path: Path) -> Iterator[str]:
+    offered = offered_steps(notebook)
+    for step in taught_steps(path):
+        if step not in offered:
+            yield f"it teaches {step.ladder} {step.name}, which has no cell with the tag {try_it.TAG}"
 
 
 def unshown_functions(notebook: NotebookNode, path: Path) -> Iterator[str]:
     """Device functions that the lesson's kernels call, and that neither it nor an earlier lesson shows."""
-    roots = [step.planner for step in own_steps(notebook, path)]
+    roots = [step.planner for step in [*taught_steps(path), *offered_steps(notebook)]]
     for node in (node for source in code_cells(notebook).values() for node in ast.walk(parse(source))):
         if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("fa_course.kernels."):
             roots += [getattr(importlib.import_module(node.module), alias.name, None) for alias in node.names]
@@ -76,6 +88,4 @@ def _text_of_file(path: Path) -> str:
 
 def faults(notebook: NotebookNode, path: Path) -> list[str]:
     found = [*try_it.faults(notebook), *bare_asserts(notebook), *reused_names(notebook)]
-    if own_steps(notebook, path) and not any(try_it.tagged(cell, try_it.TAG) for cell in notebook.cells):
-        found.append(f"it teaches a step, and has no cell with the tag {try_it.TAG}")
-    return [*found, *unshown_functions(notebook, path)]
+    return [*found, *unoffered_steps(notebook, path), *unshown_functions(notebook, path)]

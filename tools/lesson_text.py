@@ -19,11 +19,10 @@ def to_text(notebook: NotebookNode) -> str:
     parts = []
     for cell in notebook.cells:
         tags, source = cell.metadata.get("tags", []), cell.source
-        folded = cell.metadata.get("jupyter", {}).get("source_hidden", False)
         if try_it.TAG in tags:
             source = source[source.rfind(f"\n{try_it.declaration(cell)[0]} = ") + 1 :]
         if not GENERATED & set(tags):
-            words = ["# %%", *["md"] * (cell.cell_type == "markdown"), *["folded"] * folded, *tags]
+            words = ["# %%", *["md"] * (cell.cell_type == "markdown"), *["folded"] * try_it.is_folded(cell), *tags]
             parts.append(f"{' '.join(words)}\n{source}\n")
     return "\n".join(parts)
 

@@ -2,7 +2,8 @@
 
 An author writes the cell's last statement, `mine = fa.step(LADDER, NAME).replace(plan=plan)`, and tags the cell. Above
 that go the definitions that the plan reaches, and the imports go in a folded cell before it. A function that the
-statement names in `swap={"name": name}` is copied in as well, from whichever file has it.
+statement names in `swap={"name": name}` is copied in as well, from whichever file has it. A cell that is itself folded,
+as those of a lesson's lesser steps are, keeps its imports.
 """
 
 import ast
@@ -22,6 +23,10 @@ FORM = 'mine = fa.step("attention", "padded").replace(plan=plan)'
 
 def tagged(cell: NotebookNode, tag: str) -> bool:
     return tag in cell.metadata.get("tags", [])
+
+
+def is_folded(cell: NotebookNode) -> bool:
+    return cell.metadata.get("jupyter", {}).get("source_hidden", False)
 
 
 def declaration(cell: NotebookNode) -> tuple[str, fa.Step, list[str]]:
@@ -71,7 +76,11 @@ def cells_of(cell: NotebookNode) -> list[NotebookNode]:
     for node in (node for nodes, _ in pieces for node in nodes):
         node.names = [alias for alias in node.names if (alias.asname or alias.name) not in defined]
         imports += [ast.unparse(node)] if node.names else []
-    folded = "\n".join([f"# What {step.name} imports. Run this, then the cell below.", *dict.fromkeys(imports)])
+    imported = "\n".join(dict.fromkeys(imports))
+    if is_folded(cell):
+        title = f"# Your copy of {step.name}. Click to open it."
+        return [new_code_cell(f"{title}\n{imported}\n\n{code}", metadata=cell.metadata)]
+    folded = f"# What {step.name} imports. Run this, then the cell below.\n{imported}"
     return [
         new_code_cell(folded, metadata={"tags": [IMPORTS_TAG], "jupyter": {"source_hidden": True}}),
         new_code_cell(code, metadata={"tags": cell.metadata.tags}),
@@ -113,4 +122,8 @@ def _essence(cell: NotebookNode) -> object:
     """What ruff's formatting and sorting of imports leave alone."""
     if tagged(cell, IMPORTS_TAG):
         return names_of(cell.source).sets
-    return (ast.dump(parse(cell.source)), "".join(cell.source.split())) if tagged(cell, TAG) else None
+    if not tagged(cell, TAG):
+        return None
+    imports = [node.end_lineno for node in parse(cell.source).body if isinstance(node, ast.Import | ast.ImportFrom)]
+    code = "\n".join(cell.source.splitlines()[max(imports, default=0) :])
+    return names_of(cell.source).sets, ast.dump(parse(code)), "".join(code.split())

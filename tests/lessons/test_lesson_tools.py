@@ -19,8 +19,8 @@ def lesson(*cells):
     return from_text("".join(f"# %%\n{cell}\n" for cell in cells))
 
 
-def offering(step, more=""):
-    notebook = from_text(f'# %% try-it\nmine = fa.step("{step.ladder}", "{step.name}").replace(plan=plan{more})\n')
+def offering(step, more="", tags="try-it"):
+    notebook = from_text(f'# %% {tags}\nmine = fa.step("{step.ladder}", "{step.name}").replace(plan=plan{more})\n')
     notebook.cells = try_it.refreshed(notebook)
     return notebook
 
@@ -48,6 +48,25 @@ def test_a_swapped_function_is_copied_in_and_a_stale_cell_is_found():
     notebook.cells[1].source = notebook.cells[1].source.replace("if inside else ZERO", "if inside else ZERO + 1")
     assert fingerprint(made_by(notebook)) != fingerprint(step)
     assert try_it.faults(notebook)
+
+
+def test_a_folded_copy_is_one_cell_and_outlives_the_next_copy():
+    naive, padded = fa.step("transpose", "naive"), fa.step("transpose", "padded")
+    notebook = offering(naive, tags="folded try-it")
+    (cell,) = notebook.cells
+    assert try_it.is_folded(cell) and not try_it.faults(notebook)
+    assert "import" not in to_text(notebook) and try_it.refreshed(from_text(to_text(notebook)))[0].source == cell.source
+    later = offering(padded).cells
+    later[-1].source = later[-1].source.replace("mine =", "other =")
+    notebook.cells += later
+    assert fingerprint(made_by(notebook)) == fingerprint(naive)
+    cell.source = cell.source.replace("cuda.threadIdx.x", "cuda.threadIdx.y")
+    assert try_it.faults(from_text(f"# %% folded try-it\n{cell.source}"))
+
+
+def test_a_step_that_cannot_be_edited_in_its_lesson_is_found():
+    found = lesson_lints.unoffered_steps(offering(fa.step("transpose", "padded")), Path("07_a.ipynb"))
+    assert re.findall(r"transpose (\w+)", "".join(found)) == ["naive", "tiled"]
 
 
 @pytest.mark.parametrize(
