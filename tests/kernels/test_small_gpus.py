@@ -17,7 +17,7 @@ from fa_course.runtime import GpuArray, gpu, launcher
 
 LADDER = (
     "tensor_cores", "register_softmax", "async_pipeline", "masked", "resident_queries", "deferred_rescale", "tuned",
-    "wide_tensor_cores",
+    "general", "split_keys", "wide_tensor_cores",
 )  # fmt: skip
 every_profile = pytest.mark.parametrize("device", PROFILES.values(), ids=PROFILES)
 
@@ -26,7 +26,7 @@ every_profile = pytest.mark.parametrize("device", PROFILES.values(), ids=PROFILE
 @pytest.mark.parametrize("head_dim", [64, 128])
 def test_shared_memory_has_room_for_eight_warps(device, head_dim):
     for name in LADDER[:-1]:  # the last has static shared memory too, which only the compiler's report counts
-        (launch,) = dispatch.plan_case(ATTENTION, name, Case((1, 1, 256, head_dim)), "fp16", device)[1]
+        launch = dispatch.plan_case(ATTENTION, name, Case((1, 1, 256, head_dim)), "fp16", device)[1][0]
         assert device.blocks_that_fit(launch.shared_bytes) * launch.block // 32 >= 8, name
 
 
@@ -36,14 +36,23 @@ def test_tuned_keeps_eight_warps_and_spills_nothing(architecture):
     assert report.warps_per_multiprocessor >= 8 and not report.stack_bytes
 
 
+@pytest.mark.parametrize("head_dim", [64, 128, 256])
+@pytest.mark.parametrize("profile", ["sm_75", "sm_89"])
+@pytest.mark.parametrize("name", ["general", "split_keys"])
+def test_a_model_s_call_is_right_with_a_small_gpu_s_tiles(name, profile, head_dim):
+    inputs, options = ATTENTION.make_inputs(Case((1, 1, 131, 70, head_dim)), "fp16"), {"causal": True, "window": 50}
+    out, _ = dispatch.trace_call(ATTENTION, name, inputs, PROFILES[profile], **options)
+    assert fa.error(out, fa.reference("attention", *inputs, **options)).relative < 1e-3
+
+
 @pytest.mark.gpu
 @every_profile
 @pytest.mark.parametrize("head_dim", [64, 128])
-@pytest.mark.parametrize("name", LADDER)
-def test_every_profile_s_plan_is_right_on_this_gpu(name, head_dim, device):
+@pytest.mark.parametrize(("name", "n_queries"), [*((name, 300) for name in LADDER), ("tuned", 100)])
+def test_every_profile_s_plan_is_right_on_this_gpu(name, n_queries, head_dim, device):
     step, here = fa.step("attention", name), default_device()
-    options = {"causal": True, "query_offset": 170} if step.takes_option("causal") else {}
-    inputs = ATTENTION.make_inputs(Case((1, 2, 300, 470, head_dim)), "fp16")
+    options = {"causal": True, "query_offset": 470 - n_queries} if step.takes_option("causal") else {}
+    inputs = ATTENTION.make_inputs(Case((1, 2, n_queries, 470, head_dim)), "fp16")
     out = GpuArray.from_host(np.full_like(inputs[0], np.nan))
     launches = step.plan(*map(GpuArray.from_host, inputs), out, device=device, **options)
     if not here.has_tensor_cores or launches[0].shared_bytes > here.shared_bytes_per_block:

@@ -42,16 +42,14 @@ def kernel(
     keys_per_tile: int = 64,
     capped: bool = False,
     mask_kind: int = NO_MASK,
+    threads: int = THREADS,
 ) -> Kernel:
-    key_width, value_width, rows_per_warp = (
-        tile_width(head_dim),
-        tile_width(value_dim),
-        rows_per_block * WARP // THREADS,
-    )
+    key_width, value_width = tile_width(head_dim), tile_width(value_dim)
+    rows_per_warp = rows_per_block * WARP // threads
     down, keys_across, columns_across = (ceil_div(n, FRAGMENT) for n in (rows_per_warp, keys_per_tile, value_dim))
     scales_first = capped or mask_kind != NO_MASK  # otherwise the scale comes free with the exponential
 
-    @cuda.jit(launch_bounds=THREADS)
+    @cuda.jit(launch_bounds=threads)
     def attention(
         q: Array, k: Array, v: Array, out: Array, lse: Array, key_lengths: Array, attn_mask: Array,
         scale: float, softcap: float, lower: int, upper: int, heads_at_once: int,
@@ -76,13 +74,13 @@ def kernel(
         row_sum = cuda.local.array((down, 2), float32)
 
         if start < stop:
-            fetch_queries(q_shared, q[batch], (first_row, head, 1), (0, head_dim), THREADS)
-            fetch_keys(k_shared, k_head, start, stop, (0, head_dim), THREADS)
+            fetch_queries(q_shared, q[batch], (first_row, head, 1), (0, head_dim), threads)
+            fetch_keys(k_shared, k_head, start, stop, (0, head_dim), threads)
         start_softmax(row_max, row_sum, o_reg)
         for first_key in range(start, stop, int32(keys_per_tile)):
             wait_copies(0)
             cuda.syncthreads()  # K is complete, and everyone is done with the last V
-            fetch_keys(v_shared, v_head, first_key, stop, (0, value_dim), THREADS)
+            fetch_keys(v_shared, v_head, first_key, stop, (0, value_dim), threads)
             score_tile(s_reg, q_shared, k_shared, warp_row)
             if scales_first:
                 scale_and_cap(s_reg, scale, softcap, capped)
@@ -93,7 +91,7 @@ def kernel(
             wait_copies(0)
             cuda.syncthreads()  # V is complete, and everyone is done with K
             if first_key + keys_per_tile < stop:
-                fetch_keys(k_shared, k_head, first_key + keys_per_tile, stop, (0, head_dim), THREADS)
+                fetch_keys(k_shared, k_head, first_key + keys_per_tile, stop, (0, head_dim), threads)
             make_weights(s_reg, row_max, row_sum, late_scale * LOG2_E)
             add_weighted_values(o_reg, s_reg, v_shared)
         store_rows(out, lse, batch, rows, (n_queries, value_dim), (o_reg, row_max, row_sum), late_scale)
@@ -106,15 +104,25 @@ def obstacle(shapes: Sequence[tuple[int, ...]], device: Device) -> str | None:
     return f"a head of {widest} columns does not fit in a warp's registers" if widest > MAX_HEAD_DIM else None
 
 
+def choose_block(most_rows: int, head_dim: int, value_dim: int, device: Device) -> tuple[int, int, int]:
+    """Rows, keys and threads: the first choice that leaves 8 warps on a multiprocessor, or else the smallest."""
+    two_blocks = [(most_rows, keys, THREADS) for keys in (64, 32)]
+    one_block = [(128, keys, 2 * THREADS) for keys in (64, 32)]
+    for rows, keys, threads in two_blocks + one_block:
+        if device.blocks_that_fit(shared_bytes(head_dim, value_dim, rows, keys)) * threads >= 8 * WARP:
+            return rows, keys, threads
+    return 64, 16, THREADS
+
+
 def plan(
     q: Array, k: Array, v: Array, out: Array, device: Device, tiles: tuple[int, int] | None = None, **options: Any
 ) -> list[Launch]:
     """`options` are those of `Options`. `tiles` is (rows_per_block, keys_per_tile)."""
     (batch, n_heads, n_queries, head_dim), value_dim, call = q.shape, v.shape[3], Options(**options)
     busy = call.attn_mask is not None or call.softcap is not None  # either takes registers
-    rows, keys = tiles or (64 if value_dim > (64 if busy else 128) or n_queries <= 64 else 128, 64)
-    while shared_bytes(head_dim, value_dim, rows, keys) > device.shared_bytes_per_block:
-        rows, keys = (64, keys) if rows > 64 else (rows, keys // 2)
+    most_rows = 64 if value_dim > (64 if busy else 128) or n_queries <= 64 else 128
+    rows, keys, threads = (*tiles, THREADS) if tiles else choose_block(most_rows, head_dim, value_dim, device)
     args = (q, k, v, out, *call.arguments(q, k), heads_per_group(q, k, call.causal, device))
-    attention, blocks = kernel(head_dim, value_dim, rows, keys, **call.compiled_in()), ceil_div(n_queries, rows)
-    return [Launch(attention, batch * n_heads * blocks, THREADS, shared_bytes(head_dim, value_dim, rows, keys), args)]
+    blocks = batch * n_heads * ceil_div(n_queries, rows)
+    attention = kernel(head_dim, value_dim, rows, keys, **call.compiled_in(), threads=threads)
+    return [Launch(attention, blocks, threads, shared_bytes(head_dim, value_dim, rows, keys), args)]

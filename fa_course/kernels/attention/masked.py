@@ -3,7 +3,7 @@
 from functools import cache
 
 import numpy as np
-from numba import cuda, float32, int64, uint32
+from numba import cuda, float32, int32, int64, uint32
 from numba.types import float16
 
 from fa_course.hardware import Array, Device, Kernel, view, wait_copies
@@ -42,11 +42,11 @@ def kernel(head_dim: int = 64, keys_per_tile: int = 64, split: int = 1) -> Kerne
         head, tile = divmod(uint32(cuda.blockIdx.x), uint32((q.shape[1] + ROWS_PER_BLOCK - 1) // ROWS_PER_BLOCK))
         kv_head, first_row = head // uint32(q.shape[0] // k.shape[0]), int64(tile) * ROWS_PER_BLOCK
         warp_row = uint32(cuda.threadIdx.x) // uint32(WARP) * rows_per_warp
-        n_queries, n_keys = q.shape[1], k.shape[1]
+        n_queries, n_keys = int32(q.shape[1]), int32(k.shape[1])  # 32 bits take one register, and 64 take two
         q_head, out_head = view(q, (head, 0, 0), (n_queries, head_dim)), view(out, (head, 0, 0), (n_queries, head_dim))
         k_head, v_head = view(k, (kv_head, 0, 0), (n_keys, head_dim)), view(v, (kv_head, 0, 0), (n_keys, head_dim))
         diagonal = first_row + query_offset  # the last key that the block's first row sees
-        keys_seen = max(min(n_keys, diagonal + ROWS_PER_BLOCK), 1)  # by its last row; later tiles are skipped
+        keys_seen = int32(max(min(n_keys, diagonal + ROWS_PER_BLOCK), 1))  # by its last row; later tiles are skipped
 
         shared = cuda.shared.array(0, float16, alignment=32)
         q_shared = view(shared, 0, (ROWS_PER_BLOCK, width))
@@ -60,18 +60,19 @@ def kernel(head_dim: int = 64, keys_per_tile: int = 64, split: int = 1) -> Kerne
         fetch_tile(q_shared, q_head, first_row, threads)
         fetch_tile(k_shared, k_head, 0, threads)
         start_softmax(row_max, row_sum, o_reg)
-        for first_key in range(0, keys_seen, keys_per_tile):
+        for first_key in range(int32(0), keys_seen, int32(keys_per_tile)):
+            next_key = int32(first_key + keys_per_tile)
             wait_copies(0)
             cuda.syncthreads()  # K is complete, and everyone is done with the last V
             fetch_tile(v_shared, v_head, first_key, threads)
             score_tile(s_reg, q_shared, k_shared, warp_row)
-            if first_key + keys_per_tile > min(n_keys, diagonal + 1):  # the edge or the diagonal crosses this tile
+            if next_key > min(n_keys, diagonal + 1):  # the edge or the diagonal crosses this tile
                 hide_scores(s_reg, n_keys - first_key, diagonal + warp_row - first_key)
             update_maxima(s_reg, row_max, row_sum, o_reg, scale * LOG2_E)
             wait_copies(0)
             cuda.syncthreads()  # V is complete, and everyone is done with K
-            if first_key + keys_per_tile < keys_seen:
-                fetch_tile(k_shared, k_head, first_key + keys_per_tile, threads)
+            if next_key < keys_seen:
+                fetch_tile(k_shared, k_head, next_key, threads)
             make_weights(s_reg, row_max, row_sum, scale * LOG2_E)
             add_weighted_values(o_reg, s_reg, v_shared)
         store_output(out_head, first_row + warp_row, o_reg, row_sum)

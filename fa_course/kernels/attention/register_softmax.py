@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from numba import cuda, float32, uint32
+from numba import cuda, float32, int32, uint32
 from numba.types import float16
 
 from fa_course.hardware import Array, Device, Kernel, view
@@ -40,7 +40,7 @@ def kernel(head_dim: int = 64, keys_per_tile: int = 64, split: int = 1) -> Kerne
     def attention(q: Array, k: Array, v: Array, out: Array, scale: float) -> None:
         head, first_row = cuda.blockIdx.y, cuda.blockIdx.x * ROWS_PER_BLOCK
         warp_row = uint32(cuda.threadIdx.x) // uint32(WARP) * rows_per_warp
-        n_queries, n_keys = q.shape[1], k.shape[1]
+        n_queries, n_keys = int32(q.shape[1]), int32(k.shape[1])  # 32 bits take one register, and 64 take two
         q_head, out_head = view(q, (head, 0, 0), (n_queries, head_dim)), view(out, (head, 0, 0), (n_queries, head_dim))
         k_head, v_head = view(k, (head, 0, 0), (n_keys, head_dim)), view(v, (head, 0, 0), (n_keys, head_dim))
 
@@ -56,15 +56,16 @@ def kernel(head_dim: int = 64, keys_per_tile: int = 64, split: int = 1) -> Kerne
         load_tile(q_shared, q_head, first_row, threads)
         load_tile(k_shared, k_head, 0, threads)
         start_softmax(row_max, row_sum, o_reg)
-        for first_key in range(0, n_keys, keys_per_tile):
+        for first_key in range(int32(0), n_keys, int32(keys_per_tile)):
+            next_key = int32(first_key + keys_per_tile)
             cuda.syncthreads()  # K is complete, and everyone is done with the last V
             load_tile(v_shared, v_head, first_key, threads)
             score_tile(s_reg, q_shared, k_shared, warp_row)
             hide_missing_keys(s_reg, n_keys - first_key)
             update_maxima(s_reg, row_max, row_sum, o_reg, scale * LOG2_E)
             cuda.syncthreads()  # V is complete, and everyone is done with K
-            if first_key + keys_per_tile < n_keys:
-                load_tile(k_shared, k_head, first_key + keys_per_tile, threads)
+            if next_key < n_keys:
+                load_tile(k_shared, k_head, next_key, threads)
             make_weights(s_reg, row_max, row_sum, scale * LOG2_E)
             add_weighted_values(o_reg, s_reg, v_shared)
         store_output(out_head, first_row + warp_row, o_reg, row_sum)

@@ -20,7 +20,7 @@ from fa_course.kernels.attention.parts.half_tiles import FRAGMENT, fetch_tile, f
 from fa_course.kernels.attention.parts.quick_scores import Fetch, Queries, keep_queries, score_and_fetch, score_whole
 from fa_course.kernels.attention.parts.tile_order import find_tiles, hide_if_crossed
 from fa_course.kernels.common.constants import LOG2_E
-from fa_course.kernels.common.warp import WARP
+from fa_course.kernels.common.warp import ALL_LANES, WARP
 from fa_course.kernels.step import Launch, ceil_div
 
 THREADS = 128
@@ -49,7 +49,8 @@ def kernel(head_dim: int = 64, keys_per_tile: int = 64, split: int = 1) -> Kerne
         q_head, out_head = view(q, (head, 0, 0), (n_queries, head_dim)), view(out, (head, 0, 0), (n_queries, head_dim))
         k_head, v_head = view(k, (kv_head, 0, 0), (n_keys, head_dim)), view(v, (kv_head, 0, 0), (n_keys, head_dim))
         plain_keys, last_start = find_tiles(n_keys, first_row + query_offset, ROWS_PER_BLOCK, keys_per_tile, head_dim)
-        diagonal = int32(min(first_row + warp_row + query_offset, n_keys - 1))  # the warp's first row sees up to here
+        top_row = first_row + cuda.shfl_sync(ALL_LANES, int32(warp_row), 0)  # the compiler learns that all lanes agree
+        diagonal = int32(min(top_row + query_offset, n_keys - 1))  # the warp's first row sees up to here
         scale_log2 = scale * LOG2_E
 
         shared = cuda.shared.array(0, float16, alignment=32)

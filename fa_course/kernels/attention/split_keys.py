@@ -108,6 +108,14 @@ def kernel(
     return attention
 
 
+def choose_keys(head_dim: int, value_dim: int, rows: int, device: Device) -> int:
+    """The keys of a tile: few enough that two blocks share a multiprocessor."""
+    keys = 64 if head_dim + value_dim <= 256 and device.has_async_copy else 32
+    while keys > FRAGMENT and device.blocks_that_fit(shared_bytes(head_dim, value_dim, rows, keys)) < 2:
+        keys //= 2
+    return keys
+
+
 def plan(
     q: Array,
     k: Array,
@@ -122,9 +130,7 @@ def plan(
     (batch, n_heads, n_queries, head_dim), value_dim, call = q.shape, v.shape[3], Options(**options)
     group = n_heads // k.shape[1]
     warps = next((n for n in (1, 2) if n * FRAGMENT >= n_queries * group), 4)
-    keys_per_tile = keys_per_tile or (64 if head_dim + value_dim <= 256 and device.has_async_copy else 32)
-    while shared_bytes(head_dim, value_dim, warps * FRAGMENT, keys_per_tile) > device.shared_bytes_per_block:
-        keys_per_tile //= 2
+    keys_per_tile = keys_per_tile or choose_keys(head_dim, value_dim, warps * FRAGMENT, device)
     shared = shared_bytes(head_dim, value_dim, warps * FRAGMENT, keys_per_tile)
     blocks = batch * k.shape[1] * ceil_div(n_queries * group, warps * FRAGMENT)
     wanted = ceil_div(IN_FLIGHT_BYTES, shared) * device.multiprocessors

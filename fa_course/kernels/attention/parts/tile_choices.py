@@ -54,12 +54,13 @@ CANDIDATES = (
 )  # fmt: skip
 
 # For d up to 64 and up to 128. Each keeps 8 warps on a multiprocessor; tools/small_gpus.py compares the candidates.
-H100 = {64: Tiles(4, 32, 64), 128: Tiles(4, 32, 32)}  # and an A100 or a B200
-RTX = {64: Tiles(4, 32, 32), 128: Tiles(8, 16, 48, 1)}  # 100 KiB of shared memory
+H100 = {64: Tiles(4, 32, 64), 128: Tiles(4, 32, 32)}  # and a B200
+A100 = {64: Tiles(4, 32, 48), 128: Tiles(4, 32, 32)}  # 64 keys would fit, and spill a register
+RTX = {64: Tiles(4, 32, 48), 128: Tiles(8, 16, 48, 1)}  # 100 KiB of shared memory
 SAFE = {64: Tiles(8, 32, 48, 1), 128: Tiles(8, 16, 16, 1)}  # a T4's 64 KiB
 
 
 def shipped_tiles(head_dim: int, device: Device) -> Tiles:
     """The tiles for a GPU that has not been searched: the largest of which a multiprocessor holds all the blocks."""
-    size = 64 if head_dim <= 64 else 128
-    return next((table[size] for table in (H100, RTX) if table[size].fits(size, device)), SAFE[size])
+    size, largest = 64 if head_dim <= 64 else 128, H100 if device.compute_capability >= (9, 0) else A100
+    return next((table[size] for table in (largest, RTX) if table[size].fits(size, device)), SAFE[size])
