@@ -143,11 +143,12 @@ class Comparison:
 
 
 def compare(*steps: Step | str, shape: Any = None, precision: str | None = None, **options: Any) -> Comparison:
-    """Check, count, compile and time some steps of one ladder. A step alone is compared with its predecessor.
+    """Check, count, compile and time some steps of one ladder.
 
-    At least one is a `Step`, and the others may be names. `shape` is the problem to time: by default the first that
-    the ladder's benchmarks have for the step. Counters come from a small version of it, and the check uses ragged
-    shapes too. Other keywords are options of the ladder's function, such as `causal=True`.
+    A step alone is compared with its predecessor, if that takes the options. At least one is a `Step`, and the others
+    may be names. `shape` is the problem to time: by default the first that the ladder's benchmarks have for the step.
+    Counters come from a small version of it, and the check uses ragged shapes too. Other keywords are options of the
+    ladder's function, such as `causal=True`.
     """
     first = next((step for step in steps if isinstance(step, Step)), None)
     if first is None:
@@ -155,9 +156,10 @@ def compare(*steps: Step | str, shape: Any = None, precision: str | None = None,
             'compare needs at least one Step, to know the ladder: fa.compare(fa.step("attention", "padded"))'
         )
     operation = ops.operation(first.ladder)
-    chosen = [
-        operation.step(step) for step in (steps if len(steps) > 1 or not first.earlier else (first, first.earlier))
-    ]
+    chosen = [operation.step(step) for step in steps]
+    if len(steps) == 1 and (earlier := first.earlier):
+        if all(earlier.takes_option(name) for name in options if first.takes_option(name)):
+            chosen.append(earlier)
     shape = default_case(first).shape if shape is None else shape
     heats = selection.select(operation.name, chosen, shape, None, False, precision, options)
     if len(heats) > 1:

@@ -9,6 +9,7 @@ as those of a lesson's lesser steps are, keeps its imports.
 import ast
 import inspect
 import sys
+from collections.abc import Sequence
 from types import ModuleType
 
 from cell_names import free_names, names_of, parse
@@ -58,8 +59,8 @@ def _pieces(module: ModuleType, roots: set[str]) -> tuple[list[ast.stmt], str]:
     return imports, text.strip()
 
 
-def cells_of(cell: NotebookNode) -> list[NotebookNode]:
-    """The folded imports and the editable code."""
+def cells_of(cell: NotebookNode, rivals: Sequence[dict[str, str]] = ()) -> list[NotebookNode]:
+    """The folded imports and the editable code. That keeps any import to which a rival cell gives another meaning."""
     _, step, swapped = declaration(cell)
     home = sys.modules[step.planner.__module__]
     roots: dict[ModuleType, set[str]] = {}
@@ -72,15 +73,19 @@ def cells_of(cell: NotebookNode) -> list[NotebookNode]:
     pieces = [_pieces(module, names) for module, names in roots.items()]
     last = ast.get_source_segment(cell.source, ast.parse(cell.source).body[-1])
     code = "\n\n\n".join([*(text for _, text in pieces), last])
-    defined, imports = names_of(code).sets, []
+    defined, beside, apart = names_of(code).sets, [], []
     for node in (node for nodes, _ in pieces for node in nodes):
-        node.names = [alias for alias in node.names if (alias.asname or alias.name) not in defined]
-        imports += [ast.unparse(node)] if node.names else []
-    imported = "\n".join(dict.fromkeys(imports))
+        for alias in list(node.names):
+            node.names = [alias]
+            ((name, origin),) = names_of(node).sets.items()
+            if name not in defined:
+                stays = is_folded(cell) or any(names.get(name, origin) != origin for names in rivals)
+                (beside if stays else apart).append(ast.unparse(node))
+    code = "\n".join([*dict.fromkeys(beside), "", code]).lstrip()
     if is_folded(cell):
-        title = f"# Your copy of {step.name}. Click to open it."
-        return [new_code_cell(f"{title}\n{imported}\n\n{code}", metadata=cell.metadata)]
-    folded = f"# What {step.name} imports. Run this, then the cell below.\n{imported}"
+        title = f"# Your copy of {step.ladder} {step.name}. Click to open it."
+        return [new_code_cell(f"{title}\n{code}", metadata=cell.metadata)]
+    folded = "\n".join([f"# What {step.name} imports. Run this, then the cell below.", *dict.fromkeys(apart)])
     return [
         new_code_cell(folded, metadata={"tags": [IMPORTS_TAG], "jupyter": {"source_hidden": True}}),
         new_code_cell(code, metadata={"tags": cell.metadata.tags}),
@@ -109,7 +114,8 @@ def device_functions(*roots: object) -> dict[str, object]:
 def refreshed(notebook: NotebookNode) -> list[NotebookNode]:
     """A lesson's cells, with those of "Try it" made afresh."""
     kept = [cell for cell in notebook.cells if not tagged(cell, IMPORTS_TAG)]
-    return [new for cell in kept for new in (cells_of(cell) if tagged(cell, TAG) else [cell])]
+    rivals = [names_of(cells_of(cell)[0].source).sets for cell in kept if tagged(cell, TAG) and is_folded(cell)]
+    return [new for cell in kept for new in (cells_of(cell, rivals) if tagged(cell, TAG) else [cell])]
 
 
 def faults(notebook: NotebookNode) -> list[str]:

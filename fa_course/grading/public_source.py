@@ -13,6 +13,8 @@ import math
 import sys
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from importlib import metadata
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -159,7 +161,12 @@ class _Writer:
 def _installed(module: ModuleType) -> bool:
     """Whether students have a module too: it is Python's, the course's or a package's."""
     top, file = module.__name__.partition(".")[0], Path(getattr(module, "__file__", None) or "")
-    return top in (*sys.stdlib_module_names, "fa_course") or bool({"site-packages", "dist-packages"} & set(file.parts))
+    if top in (*sys.stdlib_module_names, "fa_course") or {"site-packages", "dist-packages"} & set(file.parts):
+        return True
+    return any(file.is_relative_to(str(metadata.distribution(name).locate_file(""))) for name in _owners().get(top, ()))
+
+
+_owners = cache(metadata.packages_distributions)  # also of packages that lie elsewhere, as on a cluster
 
 
 def _has_computed_defaults(node: ast.FunctionDef | ast.Lambda) -> bool:

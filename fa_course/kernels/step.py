@@ -20,6 +20,7 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from types import ModuleType
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -32,6 +33,7 @@ MAX_GRID_YZ = 65535
 NEEDS = frozenset({"tensor_cores", "fragment_layout", "hopper"})  # what a step may require of a device
 ABILITIES = frozenset({"grouped_heads", "wide", "strides", "value_size"})  # what it may take, beside options
 WHAT_A_PLAN_RETURNS = "A plan must return a list of Launch(kernel, grid, block, shared_bytes, args)"
+BY_ID: "WeakValueDictionary[int, Step]" = WeakValueDictionary()  # torch.compile can carry a step's id, and not a step
 
 
 class FallbackWarning(UserWarning):
@@ -123,6 +125,7 @@ class Step:
             precisions=tuple(self.precisions),
             planner=self.planner or (self.module.plan if self.ladder else None),
         )
+        BY_ID[id(self)] = self
 
     def __hash__(self) -> int:
         return hash((self.name, self.planner))  # every call looks its plan up by the step

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from fa_course.hardware.dtypes import DTYPES
-from fa_course.kernels.step import Step
+from fa_course.kernels.step import BY_ID, Step
 from fa_course.runtime import Spec
 
 from . import attention_arguments, dispatch
@@ -45,7 +45,7 @@ def attention(q: Any, k: Any, v: Any, step: Any, out: Any, return_lse: bool, opt
         raise ValueError("out is given, and autograd cannot follow a result that is written in place: leave out out")
     if learning and (problem := obstacle(q, v, arrays["attn_mask"], step)):
         raise ValueError(problem)
-    key = None if step is None else _key_of(step, 0 if isinstance(step, str) else id(step))
+    key = None if step is None else _key_of(_handle(step))
     values = [arrays.get(name, options[name]) for name in OPTIONS]
     result, lse = forward(q, k, v, *values, key, bool(learning or return_lse))
     result = result if out is None else out.copy_(result)
@@ -60,30 +60,38 @@ def obstacle(q: Tensor, v: Tensor, attn_mask: Tensor | None, step: Any) -> str |
     """Why a call cannot be differentiated, or None."""
     if attn_mask is not None and attn_mask.requires_grad:
         return "attn_mask needs gradients, and the backward pass has none for a mask or a bias: detach it, or freeze it"
-    problem = None if step is None else _step_problem(step, 0 if isinstance(step, str) else id(step))
+    problem = None if step is None else _step_problem(_handle(step))
     return problem or head_size_problem(q.shape[-1], v.shape[-1])
 
 
+def _handle(step: Any) -> Any:
+    """What stands for a step in the functions that `torch.compile` runs once. It tells one step from another."""
+    return id(step) if isinstance(step, Step) else step
+
+
+def _step_of(handle: Any) -> Step:
+    return ATTENTION.step(BY_ID.get(handle, handle) if isinstance(handle, int) else handle)
+
+
 @torch.compiler.assume_constant_result
-def _step_problem(step: Any, identity: int) -> str | None:
-    step, fix = ATTENTION.step(step), "leave step out, or call it under torch.no_grad()"
+def _step_problem(handle: Any) -> str | None:
+    step, fix = _step_of(handle), "leave step out, or call it under torch.no_grad()"
     if step.reference is not None:
         return f"step {step.name!r} computes something else than attention, so its gradients are unknown: {fix}"
     return None if step.takes_option("lse") else f"step {step.name!r} gives no lse, which a backward pass needs: {fix}"
 
 
 @torch.compiler.assume_constant_result
-def _key_of(step: Any, identity: int) -> str:
-    """`identity` makes `torch.compile` tell one step from another."""
-    step = ATTENTION.step(step)
-    key = f"{step.name} {identity}" if step.own else step.name
+def _key_of(handle: Any) -> str:
+    step = _step_of(handle)
+    key = f"{step.name} {handle}" if step.own else step.name
     _steps[key] = step
     return key
 
 
 @torch.compiler.assume_constant_result
-def _takes(step: Any, precision: str) -> bool:
-    return precision in ATTENTION.step(step).precisions
+def _takes(handle: Any, precision: str) -> bool:
+    return precision in _step_of(handle).precisions
 
 
 def _tensor(value: Any) -> Tensor | None:
@@ -94,7 +102,7 @@ def _autocast(q: Tensor, k: Tensor, v: Tensor, step: Any) -> list[Tensor]:
     """As for PyTorch's own attention: in autocast's type, unless a step was asked for that lacks it."""
     if torch.is_autocast_enabled(q.device.type):
         dtype = torch.get_autocast_dtype(q.device.type)
-        if step is None or _takes(step, PRECISIONS[dtype]):
+        if step is None or _takes(_handle(step), PRECISIONS[dtype]):
             return [one.to(dtype) if one.dtype in PRECISIONS else one for one in (q, k, v)]
     return [q, k, v]
 

@@ -53,7 +53,8 @@ class Repository:
         path.write_text(text.replace(old, new), encoding="utf-8")
 
     def bench(self, *arguments):
-        command, environment = [sys.executable, "-m", "fa_course", "bench"], os.environ | {"PYTHONPATH": str(self.root)}
+        command = [sys.executable, "-m", "fa_course", "bench"]
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(self.root), *sys.path])}
         return subprocess.run([*command, *arguments], cwd=self.root, env=environment, capture_output=True, text=True)
 
     def stamps(self):

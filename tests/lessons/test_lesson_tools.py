@@ -64,6 +64,16 @@ def test_a_folded_copy_is_one_cell_and_outlives_the_next_copy():
     assert try_it.faults(from_text(f"# %% folded try-it\n{cell.source}"))
 
 
+def test_two_copies_keep_the_imports_that_clash():
+    cells = [("", "masked"), ("folded ", "masked_fp32")]
+    text = [f'# %% {how}try-it\nmine = fa.step("attention", "{name}").replace(plan=plan)\n' for how, name in cells]
+    notebook = from_text("".join(text))
+    notebook.cells = try_it.refreshed(notebook)
+    assert "import start_softmax" in notebook.cells[1].source and not list(lesson_lints.reused_names(notebook))
+    notebook.cells.append(notebook.cells[1])
+    assert fingerprint(made_by(notebook)) == fingerprint(fa.step("attention", "masked"))
+
+
 def test_a_step_that_cannot_be_edited_in_its_lesson_is_found():
     found = lesson_lints.unoffered_steps(offering(fa.step("transpose", "padded")), Path("07_a.ipynb"))
     assert re.findall(r"transpose (\w+)", "".join(found)) == ["naive", "tiled"]

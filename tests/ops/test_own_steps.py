@@ -159,10 +159,15 @@ def test_compare_shows_a_race_and_a_wrong_result(monkeypatch):
     assert "&lt;b&gt;" in fine._repr_html_() and "Estimated for NVIDIA H100" in repr(fine)
 
 
+def test_a_predecessor_that_lacks_an_option_is_left_out():
+    (only,) = fa.compare(fa.step("attention", "masked"), shape=(16, 8, 1024, 64), causal=True)
+    assert only.step.name == "masked" and only.right
+
+
 def test_a_step_with_another_mask_is_checked_against_its_own_reference(monkeypatch):
     monkeypatch.setattr("fa_course.reports.compiling.unavailable_reason", lambda: "there is no compiler")
     masked = fa.step("attention", "masked")
-    edit = ("n_queries, n_keys = q.shape[1], k.shape[1]\n", "n_queries, n_keys = q.shape[1], min(k.shape[1], 16)\n")
+    edit = ("int32(q.shape[1]), int32(k.shape[1])", "int32(q.shape[1]), int32(min(k.shape[1], 16))")
     edits = [edit, ("(kv_head, 0, 0), (n_keys,", "(kv_head, 0, 0), (k.shape[1],")]
     options = {"shape": (1, 1, 128, 16), "causal": True}
     assert not fa.compare(copy_of(masked, *edits), **options)["mine"].right

@@ -52,9 +52,10 @@ def test_arguments_status_warnings_and_counters(tmp_path, first):
 
 def test_a_kernel_error_is_short_and_points_into_the_script(tmp_path):
     done = run(tmp_path, [], "5")
-    assert done.returncode == 1 and done.stderr.startswith("KernelError: out_of_bounds")
+    said = [line for line in done.stderr.splitlines() if "is set aside" not in line]  # as a real GPU is
+    assert done.returncode == 1 and said[0].startswith("KernelError: out_of_bounds")
     assert "line 8" in done.stderr and "line 13" in done.stderr
-    assert len(done.stderr.splitlines()) < 12 and "fa_course" not in done.stderr.replace(str(tmp_path), "")
+    assert len(said) < 12 and "fa_course" not in "".join(said).replace(str(tmp_path), "")
 
 
 @pytest.mark.skipif(ask_driver() is not None, reason="needs a machine with no GPU")

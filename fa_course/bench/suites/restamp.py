@@ -142,7 +142,8 @@ def _probe(tree: Path, jobs: Iterable[str], to_compile: dict[str, list[int]]) ->
     if not (jobs := list(dict.fromkeys(jobs))):
         return {}
     request = json.dumps([json.loads(job) | {"compile": to_compile.get(job, [])} for job in jobs]).encode()
-    environment = os.environ | {"PYTHONPATH": str(tree), "FA_COURSE_BACKEND": "emulator"}
+    path = os.pathsep.join(filter(None, [str(tree), os.environ.get("PYTHONPATH")]))
+    environment = os.environ | {"PYTHONPATH": path, "FA_COURSE_BACKEND": "emulator"}
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder) / "answers.json"
         command = [sys.executable, "-P", str(PROBE), str(tree), str(output)]
