@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 import fa_course as fa
 from fa_course.cli import app
 from fa_course.exercises import Exercise, catalogue
-from fa_course.grading import Mark, copies, gradebook, task_file
+from fa_course.grading import Mark, copies, gradebook, public_source, task_file
 from fa_course.grading.marks import Score
 
 EXAMPLE = Path(__file__).parents[2] / "docs" / "homework.py"
@@ -69,6 +69,18 @@ def test_helpers_closures_and_defaults_reach_the_handout(tmp_path):
     module = tmp_path / "out" / "homework_handout.py"
     assert "SECRET" not in module.read_text()
     assert runpy.run_path(str(module))["TASKS"]["row_max"].launch(3) == (3, 128)
+
+
+def test_a_package_outside_site_packages_is_imported_by_the_handout(tmp_path, monkeypatch):
+    (record := tmp_path / "cluster" / "rulers-1.0.dist-info").mkdir(parents=True)
+    (record / "METADATA").write_text("Name: rulers\nVersion: 1.0\n")
+    (record / "top_level.txt").write_text("rulers\n")
+    (record.parent / "rulers.py").write_text("ZERO = 0\n")
+    monkeypatch.syspath_prepend(record.parent)
+    public_source._owners.cache_clear()
+    file = edited(tmp_path, "def spec(x):", "import rulers\ndef spec(x):\n    x = x + rulers.ZERO")
+    assert run("tasks", file, "--handout", tmp_path / "out").exit_code == 0
+    assert "import rulers" in (tmp_path / "out" / "homework_handout.py").read_text()
 
 
 def test_a_function_that_would_leak_is_refused(tmp_path):
