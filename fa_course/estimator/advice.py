@@ -12,7 +12,7 @@ GENERAL = {
     FP32: "The multiply-adds themselves set the time: do fewer, or use the tensor cores.",
     FP64: "This is float64 arithmetic. If that is not meant, write float32(...) round constants and sums.",
     SPECIAL: "Exponentials, roots, divisions or conversions set the time: move any that you can out of the inner loop.",
-    TENSOR: "The tensor cores set the time. Little is left to gain, unless some products are not needed.",
+    TENSOR: "The tensor cores set the time. With these instructions little is left, unless some products can go.",
     ATOMICS: "Atomics on one place take turns: add up in registers, then across the warp or block, and update once.",
     STARTS: "Each block does too little to pay for its start: use bigger blocks, or several elements for each thread.",
     LAUNCH: "The kernel is so short that launching it takes most of the time: fuse it with its neighbours.",

@@ -110,6 +110,8 @@ def _gain(both: Results, step: str | None, baseline: str | None) -> str:
     if mixed:  # a fair ratio would not be that of the two bars
         return ""
     ratio = both.speedup(step, baseline)
+    if max(ratio, 1 / ratio) < 1.005:  # "1.00× slower" says nothing
+        return ""
     return "an estimated " * estimated + f"{number(max(ratio, 1 / ratio))}× {'faster' if ratio >= 1 else 'slower'}"
 
 
