@@ -70,7 +70,7 @@ def _handle(step: Any) -> Any:
 
 
 def _step_of(handle: Any) -> Step:
-    return ATTENTION.step(BY_ID.get(handle, handle) if isinstance(handle, int) else handle)
+    return ATTENTION.step(BY_ID[handle] if isinstance(handle, int) and handle in BY_ID else handle)
 
 
 @torch.compiler.assume_constant_result
