@@ -39,7 +39,7 @@ def kernel(tiling: Tiling = LARGE, aligned: bool = True) -> Kernel:
         batch = uint32(cuda.blockIdx.z)
         first_row, first_column = cuda.blockIdx.y * rows, cuda.blockIdx.x * columns
         k = a.shape[2]
-        a_shared = cuda.shared.array((depth, padded_rows), float32, alignment=16)  # transposed: a strip is in one row
+        a_shared = cuda.shared.array((depth, padded_rows), float32, alignment=16)  # transposed: a strip is one row
         b_shared = cuda.shared.array((depth, columns), float32, alignment=16)
         a_reg = cuda.local.array((a_pieces, VECTOR), float32, alignment=16)  # on their way to shared memory
         b_reg = cuda.local.array((b_pieces, VECTOR), float32, alignment=16)
